@@ -1,0 +1,78 @@
+// Pixels in, instances out. The engine holds the one copy of a model's weights and knows nothing
+// of sessions: a frame's result depends on that frame alone, never on its batch-mates.
+//
+// One thread at a time may call engine_run. The info and engine_input_size are safe on any.
+#pragma once
+
+#include "base/box.h"
+#include "base/status.h"
+#include "engine/mask.h"
+#include "proto/image.h"
+
+enum { ENGINE_EMBEDDING_SIZE = 128, ENGINE_SIDE_STEP = 32 };
+
+enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16 };
+
+struct engine_config {
+    const char *model_name;   // as the user called it
+    const char *model_folder; // holds config.json and model.safetensors
+    const char *adapter_path; // NULL for the one built in
+    enum precision precision;
+    int threads;
+};
+
+struct engine_class {
+    int id; // the model's own
+    const char *label;
+};
+
+// Lives as long as the engine.
+struct engine_info {
+    const char *model;
+    const char *device;    // such as "cpu (avx512)"
+    const char *precision; // "fp32" or "bf16"
+    const char *heads;     // 64 hex digits that change with the base or the adapter
+    int threads;
+    int batch_size;                     // the most frames that one run gains from
+    const struct engine_class *classes; // by rising id
+    int class_count;
+    float min_score; // the default for starting a track, or for reporting from a single image
+};
+
+struct instance {
+    int class_index; // into engine_info.classes
+    float score;     // calibrated: about the chance that this is a real object, rightly outlined
+    struct box box;  // the network's own, in fractions of the frame
+    struct mask mask;
+    float embedding[ENGINE_EMBEDDING_SIZE]; // of length 1; alike for one object in two frames
+};
+
+// One frame's way through the engine. The caller fills in the request and zeroes the rest.
+struct engine_job {
+    // The request. All of it is borrowed until engine_run returns.
+    const struct image *image; // of the size that engine_input_size gave
+    float min_score;           // instances that score less are left out
+    const bool *wanted;        // by class index; NULL for all
+
+    // The result.
+    struct status status;       // STATUS_OK, or why this frame alone failed
+    struct instance *instances; // by falling score; masks may overlap
+    int instance_count;
+    float *logits; // what the masks point into
+};
+
+struct engine;
+
+struct engine *engine_create(const struct engine_config *config, struct status *status);
+void engine_destroy(struct engine *engine);
+const struct engine_info *engine_info(const struct engine *engine);
+
+// Runs a batch of frames, of any sizes.
+void engine_run(struct engine *engine, struct engine_job *const *jobs, int count);
+
+// Frees a job's result.
+void engine_job_fini(struct engine_job *job);
+
+// The size to which a frame is stretched: the short side near `short_side` and the long side at
+// most twice that, both multiples of ENGINE_SIDE_STEP.
+void engine_input_size(int width, int height, int short_side, int *input_width, int *input_height);

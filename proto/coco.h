@@ -1,0 +1,37 @@
+// Labelled images in COCO's instance format. A loaded set is read-only, so any thread may use it.
+#pragma once
+
+#include "proto/rle.h"
+
+struct coco_category {
+    int id;
+    char *name;
+};
+
+struct coco_annotation {
+    int category_id;
+    bool crowd;
+    double area;     // as the file states it, or else the mask's
+    struct rle mask; // polygons are filled at load, pixel for pixel as pycocotools fills them
+};
+
+struct coco_image {
+    int64_t id;
+    char *path; // the folder of images joined to the file's name
+    int width, height;
+    struct coco_annotation *annotations; // in the file's order
+    int annotation_count;
+};
+
+struct coco_set {
+    struct coco_image *images; // by rising id
+    int image_count;
+    struct coco_category *categories; // by rising id
+    int category_count;
+};
+
+// `path` is an annotations file, or a folder that holds exactly one (also under annotations/).
+// With a NULL `image_folder` the images are looked for in the usual places beside that file.
+bool coco_set_load(struct coco_set *set, const char *path, const char *image_folder,
+                   struct status *status);
+void coco_set_fini(struct coco_set *set);
