@@ -1,0 +1,75 @@
+// Every flag of every command. A flag's value comes from the command line, or else from its VISD_*
+// variable, or else from its default. Adding one takes a field here and a row in flag_table.c.
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "base/status.h"
+
+enum command_id {
+    COMMAND_SERVE = 1 << 0,
+    COMMAND_TRACK = 1 << 1,
+    COMMAND_PULL = 1 << 2,
+    COMMAND_TRAIN = 1 << 3,
+    COMMAND_EVAL = 1 << 4,
+};
+
+// The values of a flag that may be repeated.
+struct flag_list {
+    const char *items[64];
+    int count;
+};
+
+// Texts point into argv or the environment. A flag with no default is zero or NULL until given.
+struct flags {
+    const char *operand; // the one argument that is not a flag
+
+    // Shared.
+    const char *model, *adapter, *state;
+    int device;
+    int precision; // an enum precision
+    int64_t threads;
+    int log_level; // an enum log_level
+
+    // serve
+
+    // track and eval
+    const char *out;
+    struct flag_list set;
+
+    // train
+
+    // eval
+};
+
+// Each comment names the type of the field.
+enum flag_type {
+    FLAG_TEXT,    // const char *
+    FLAG_INTEGER, // int64_t
+    FLAG_BYTES,   // int64_t, written with an optional KiB, MiB or GiB
+    FLAG_REAL,    // double
+    FLAG_SWITCH,  // bool; `--name` alone is true
+    FLAG_CHOICE,  // int: the value's place in `form`, which lists the choices as "a|b|c"
+    FLAG_LIST,    // struct flag_list; its variable holds the values with spaces between them
+};
+
+struct flag {
+    const char *name; // without dashes in front; two rows may share it if they share no command
+    const char *form; // how help shows the value, such as "FILE"; NULL for a switch
+    enum flag_type type;
+    size_t offset;     // in struct flags
+    unsigned commands; // the command_ids that take it
+    const char *help;
+    const char *preset; // the default, as a user would write it; may be NULL
+    double min, max;    // for numbers
+};
+
+extern const struct flag flag_table[];
+extern const size_t flag_count;
+
+// Fills `flags` from the arguments that follow the command's name, up to a NULL.
+bool flags_parse(struct flags *flags, enum command_id command, char *const *arguments,
+                 struct status *status);
+
+void flags_print_help(enum command_id command, FILE *out);

@@ -1,0 +1,13 @@
+// From the shared flags to a model.
+#pragma once
+
+#include <limits.h>
+
+#include "cli/flags.h"
+#include "engine/engine.h"
+
+// Finds the folder of a model given by name, hub id or path, and downloads it if it is missing.
+bool model_locate(const char *model, char folder[static PATH_MAX], struct status *status);
+
+// The engine that --model, --adapter, --precision and --threads ask for.
+struct engine *model_load(const struct flags *flags, struct status *status);
