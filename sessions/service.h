@@ -1,0 +1,136 @@
+// The one way to the engine and the sessions, for every route and every command. It knows nothing
+// of HTTP.
+//
+// The service belongs to the thread of its libuv loop: every function here is called there, and
+// every callback runs there. Only service_create and service_destroy block. Each request is
+// answered exactly once, and never before the call that made it has returned. Arguments are copied,
+// apart from an image's bytes, which are borrowed until the answer.
+#pragma once
+
+#include <uv.h>
+
+#include "sessions/result.h"
+
+// Sessions belong to an owner, and the ids of two owners never meet. This is the owner where
+// clients are not told apart.
+#define SERVICE_DEFAULT_OWNER "default"
+
+enum {
+    SERVICE_MAX_NAME = 128,        // bytes in a session id, an owner or a restart token
+    SERVICE_MAX_PAGE = 1000,       // sessions in one page of a list
+    SERVICE_MAX_ENDED = 32,        // ended tracks that a session remembers
+    SERVICE_RETRY_FRAMES = 8,      // how many of a session's last frames can be sent again
+    SERVICE_GENERATED_TTL_S = 300, // the default ttl_s of a session with a generated id
+};
+
+// The highest frame number and time: the last integer that every JSON reader holds exactly.
+#define SERVICE_MAX_NUMBER ((INT64_C(1) << 53) - 1)
+
+// Zero means the default.
+struct service_limits {
+    int64_t max_pixels; // in one image; 64 million
+    int max_waiting;    // frames of one session, behind the one being served; 16
+    int max_sessions;   // 10,000
+    size_t max_bytes;   // in flight: uploads, decoded frames, replies, results in memory; 1 GiB
+    int after_ms;       // how long a frame waits for the one that it follows to arrive; 5,000
+};
+
+struct service_config {
+    struct engine *engine; // borrowed until service_destroy; nobody else may run it
+    // "memory", a folder for SQLite, or NULL for $XDG_STATE_HOME/visd or ~/.local/state/visd.
+    const char *state;
+    struct service_limits limits;
+};
+
+// The answer to a request. It is freed when the callback returns; to keep `json` or `result`, copy
+// the struct and zero the original.
+struct reply {
+    struct status status; // STATUS_OK, or why the request failed
+
+    // On failure.
+    // A stable name for the cause where the status is not enough, else NULL; static. One of
+    // invalid_session_id, invalid_option, invalid_parameter, invalid_image, session_not_found,
+    // session_expired, frame_order, after_timeout, stale_restart, newer_state, too_many_sessions,
+    // too_many_bytes, draining and store_unavailable.
+    const char *code;
+    bool has_last_frame; // the failure is about frame order
+    int64_t last_frame;  // then this is the last one done, or -1 if there is none
+
+    // On success.
+    bool created;         // service_put made a new session
+    bool retried;         // the frame was done before: `json` is that answer, and `result` is empty
+    struct buffer json;   // the body, on one line with no newline; empty for service_delete
+    struct result result; // of a frame or a single image
+};
+
+// Who gets the answer. `done` may make further requests.
+struct reply_to {
+    void (*done)(struct reply *reply, void *context);
+    void *context;
+};
+
+struct frame_request {
+    struct image_source image;
+    bool has_frame, has_time, has_after;
+    int64_t frame;       // without it, the last number + 1
+    double time_ms;      // capture time
+    int64_t after;       // hold this frame until that one is done
+    const char *restart; // a camera's boot token, or NULL
+};
+
+// Reads one parameter of a frame: frame, time_ms, after or restart, whose text is borrowed. Fails,
+// naming it, if it is none of these, is given twice or is no number. Safe on any thread.
+bool frame_request_parse(struct frame_request *request, const char *name, const char *text,
+                         struct status *status);
+
+struct service;
+
+// Opens the store and starts the threads. The service keeps `loop` running until it is destroyed.
+struct service *service_create(uv_loop_t *loop, const struct service_config *config,
+                               struct status *status);
+
+// Refuses new frames, images and changes from now on, and calls `drained` once every request made
+// so far has been answered. Call it at most once.
+void service_drain(struct service *service, void (*drained)(void *context), void *context);
+
+// Call it when no request is unanswered; from `drained` is fine, from a reply's callback is not.
+// The loop must then run once more, to close the handles. Accepts NULL.
+void service_destroy(struct service *service);
+
+// The limits in force, with the defaults filled in.
+const struct service_limits *service_limits(const struct service *service);
+
+// Bytes that a caller holds, such as an upload or an unsent reply, count towards max_bytes too.
+// service_reserve fails with STATUS_UNAVAILABLE when there is no room now, and STATUS_TOO_LARGE
+// when there never will be. service_charge is for bytes that already exist, and cannot fail.
+bool service_reserve(struct service *service, size_t bytes, struct status *status);
+void service_charge(struct service *service, size_t bytes);
+void service_release(struct service *service, size_t bytes);
+
+// Creates a session or changes its options; `changes` is as in options.h, or NULL. A NULL `id` has
+// one generated. Answers with {id, epoch, options, last_frame, frames, counts, expires_at}.
+void service_put(struct service *service, const char *owner, const char *id, const json_t *changes,
+                 struct reply_to to);
+
+// Answers as service_put does.
+void service_get(struct service *service, const char *owner, const char *id, struct reply_to to);
+
+// Ends a session, after the frames that it has already accepted.
+void service_delete(struct service *service, const char *owner, const char *id, struct reply_to to);
+
+// Answers with {sessions: [{id, expires_at}], next}, by id. `next` is null on the last page, and
+// otherwise the `cursor` for the next one; the first page's is NULL. A `limit` of 0 means 100.
+void service_list(struct service *service, const char *owner, const char *cursor, int limit,
+                  struct reply_to to);
+
+// Answers with {tracks: [{track_id, state, class_id, label, score, first_frame, last_frame,
+// frames}]}, by id; `state` is "live", "lost" or "ended".
+void service_tracks(struct service *service, const char *owner, const char *id, struct reply_to to);
+
+// Tracks one frame. The answer comes once the store has the new state.
+void service_frame(struct service *service, const char *owner, const char *id,
+                   const struct frame_request *request, struct reply_to to);
+
+// Segments one image, with no session. `changes` may hold classes, min_score, size and mask.
+void service_segment(struct service *service, const struct image_source *image,
+                     const json_t *changes, struct reply_to to);

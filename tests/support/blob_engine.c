@@ -1,0 +1,274 @@
+// Finds blobs by flood fill. A colour is three bits: whether red, green and blue are above half.
+#include "tests/support/blob_engine.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+enum { RED = 1, GREEN = 2, YELLOW = 3, BLUE = 4, MAGENTA = 5, CYAN = 6, WHITE = 7 };
+enum { MAX_BLOBS = 300, MIN_SATURATION = 32 };
+
+static const struct engine_class classes[] = {
+    {1, "person"}, {2, "bicycle"}, {3, "car"}, {10, "traffic light"}, {18, "dog"}};
+static const int class_of_colour[] = {[RED] = 0, [YELLOW] = 1, [GREEN] = 2, [CYAN] = 3, [BLUE] = 4};
+
+struct engine {
+    struct engine_info info;
+    char heads[65];
+    const char *gate;
+    int delay_ms;
+    atomic_bool held;
+    atomic_int runs, frames;
+};
+
+struct blob {
+    int number; // its mark in the scan's `owners`
+    int colour, brightness;
+    int left, top, right, bottom; // the last column and row are included
+};
+
+struct scan {
+    const struct image *image;
+    int *owners; // by pixel: a blob's number, or 0
+    int *stack;
+    struct blob blobs[MAX_BLOBS];
+    int count;
+};
+
+static int setting(const char *name, int fallback) {
+    const char *text = getenv(name);
+    return text ? (int)strtol(text, NULL, 10) : fallback;
+}
+
+struct engine *engine_create(const struct engine_config *config, struct status *status) {
+    struct engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        FAIL_MEMORY(status);
+        return NULL;
+    }
+    usleep(1000 * (unsigned)setting("BLOB_ENGINE_LOAD_MS", 0));
+    const char *digit = getenv("BLOB_ENGINE_HEADS");
+    memset(engine->heads, digit ? digit[0] : 'b', sizeof engine->heads - 1);
+    engine->gate = getenv("BLOB_ENGINE_GATE");
+    engine->delay_ms = setting("BLOB_ENGINE_DELAY_MS", 0);
+    engine->info = (struct engine_info){
+        .model = "blobs",
+        .device = "cpu",
+        .precision = "fp32",
+        .heads = engine->heads,
+        .threads = MAX(config->threads, 1),
+        .batch_size = setting("BLOB_ENGINE_BATCH", 4),
+        .classes = classes,
+        .class_count = COUNT_OF(classes),
+        .min_score = 0.5f,
+    };
+    return engine;
+}
+
+void engine_destroy(struct engine *engine) {
+    free(engine);
+}
+
+const struct engine_info *engine_info(const struct engine *engine) {
+    return &engine->info;
+}
+
+void blob_engine_hold(struct engine *engine, bool held) {
+    engine->held = held;
+}
+
+int blob_engine_runs(const struct engine *engine) {
+    return engine->runs;
+}
+
+int blob_engine_frames(const struct engine *engine) {
+    return engine->frames;
+}
+
+static const uint8_t *pixel_at(const struct image *image, int offset) {
+    return image->pixels + (size_t)offset * 3;
+}
+
+static int brightness_of(const uint8_t *pixel) {
+    return MAX(pixel[0], MAX(pixel[1], pixel[2]));
+}
+
+// 0 for the background.
+static int colour_of(const uint8_t *pixel) {
+    int colour = pixel[0] / 128 * RED + pixel[1] / 128 * GREEN + pixel[2] / 128 * BLUE;
+    int saturation = brightness_of(pixel) - MIN(pixel[0], MIN(pixel[1], pixel[2]));
+    return colour == WHITE || saturation < MIN_SATURATION ? 0 : colour;
+}
+
+static void flood(struct scan *scan, struct blob *blob, int seed) {
+    const struct image *image = scan->image;
+    int depth = 0;
+    scan->stack[depth++] = seed;
+    scan->owners[seed] = blob->number;
+    while (depth > 0) {
+        int offset = scan->stack[--depth], x = offset % image->width, y = offset / image->width;
+        blob->brightness = MAX(blob->brightness, brightness_of(pixel_at(image, offset)));
+        blob->left = MIN(blob->left, x);
+        blob->top = MIN(blob->top, y);
+        blob->right = MAX(blob->right, x);
+        blob->bottom = MAX(blob->bottom, y);
+        int neighbours[] = {offset - (x > 0), offset + (x + 1 < image->width),
+                            y > 0 ? offset - image->width : offset,
+                            y + 1 < image->height ? offset + image->width : offset};
+        for (size_t i = 0; i < COUNT_OF(neighbours); i++) {
+            int next = neighbours[i];
+            if (!scan->owners[next] && colour_of(pixel_at(image, next)) == blob->colour) {
+                scan->owners[next] = blob->number;
+                scan->stack[depth++] = next;
+            }
+        }
+    }
+}
+
+static void find_blobs(struct scan *scan) {
+    struct blob *yellow = NULL;
+    int pixels = scan->image->width * scan->image->height;
+    for (int offset = 0; offset < pixels && scan->count < MAX_BLOBS; offset++) {
+        int colour = colour_of(pixel_at(scan->image, offset));
+        if (colour == 0 || colour == MAGENTA || scan->owners[offset])
+            continue;
+        struct blob *blob = colour == YELLOW ? yellow : NULL;
+        if (!blob) {
+            blob = &scan->blobs[scan->count++];
+            *blob = (struct blob){
+                .number = scan->count, .colour = colour, .left = INT_MAX, .top = INT_MAX};
+        }
+        if (colour == YELLOW)
+            yellow = blob;
+        flood(scan, blob, offset);
+    }
+}
+
+static int brighter_first(const void *first, const void *second) {
+    const struct blob *a = first, *b = second;
+    return a->brightness != b->brightness ? b->brightness - a->brightness : a->number - b->number;
+}
+
+static float score_of(const struct blob *blob) {
+    return 0.95f * (float)(blob->brightness - 128) / 127;
+}
+
+// How far inside the colour a pixel is, so that an edge that was resized lands where it was.
+static float margin_of(const uint8_t *pixel, int colour) {
+    float margin = INFINITY;
+    for (int channel = 0; channel < 3; channel++) {
+        float above = (float)pixel[channel] - 127.5f;
+        margin = fminf(margin, (colour >> channel) & 1 ? above : -above);
+    }
+    return margin / 16;
+}
+
+// The blob's pixels and one more all round.
+static struct blob widen(struct blob blob, const struct image *image) {
+    blob.left = MAX(blob.left - 1, 0);
+    blob.top = MAX(blob.top - 1, 0);
+    blob.right = MIN(blob.right + 1, image->width - 1);
+    blob.bottom = MIN(blob.bottom + 1, image->height - 1);
+    return blob;
+}
+
+static struct box box_of(const struct blob *blob, const struct image *image) {
+    float width = (float)image->width, height = (float)image->height;
+    return (struct box){(float)blob->left / width, (float)blob->top / height,
+                        (float)(blob->right + 1) / width, (float)(blob->bottom + 1) / height};
+}
+
+static size_t cells_of(struct blob blob) {
+    return (size_t)(blob.right - blob.left + 1) * (size_t)(blob.bottom - blob.top + 1);
+}
+
+static void describe(const struct scan *scan, const struct blob *blob, float *logits,
+                     struct instance *instance) {
+    struct blob window = widen(*blob, scan->image);
+    *instance = (struct instance){
+        .class_index = class_of_colour[blob->colour],
+        .score = score_of(blob),
+        .box = box_of(blob, scan->image),
+        .mask = {box_of(&window, scan->image), window.right - window.left + 1,
+                 window.bottom - window.top + 1, logits},
+    };
+    instance->embedding[blob->colour] = 1;
+    for (int y = window.top; y <= window.bottom; y++) {
+        for (int x = window.left; x <= window.right; x++) {
+            int offset = y * scan->image->width + x;
+            float margin = fabsf(margin_of(pixel_at(scan->image, offset), blob->colour));
+            *logits++ = scan->owners[offset] == blob->number ? margin : -margin;
+        }
+    }
+}
+
+static bool report(struct scan *scan, struct engine_job *job) {
+    qsort(scan->blobs, (size_t)scan->count, sizeof *scan->blobs, brighter_first);
+    size_t cells = 1;
+    for (int i = 0; i < scan->count; i++)
+        cells += cells_of(widen(scan->blobs[i], scan->image));
+    job->instances = calloc((size_t)scan->count + 1, sizeof *job->instances);
+    job->logits = calloc(cells, sizeof *job->logits);
+    if (!job->instances || !job->logits)
+        return false;
+
+    float *logits = job->logits;
+    for (int i = 0; i < scan->count; i++) {
+        const struct blob *blob = &scan->blobs[i];
+        if (score_of(blob) < job->min_score ||
+            (job->wanted && !job->wanted[class_of_colour[blob->colour]]))
+            continue;
+        describe(scan, blob, logits, &job->instances[job->instance_count++]);
+        logits += cells_of(widen(*blob, scan->image));
+    }
+    return true;
+}
+
+static void run_job(struct engine_job *job) {
+    if (colour_of(job->image->pixels) == MAGENTA) {
+        FAIL(&job->status, STATUS_DEVICE, "the stand-in engine was told to fail");
+        return;
+    }
+    size_t pixels = (size_t)job->image->width * (size_t)job->image->height;
+    struct scan scan = {.image = job->image,
+                        .owners = calloc(pixels, sizeof(int)),
+                        .stack = calloc(pixels, sizeof(int))};
+    bool ok = scan.owners && scan.stack;
+    if (ok)
+        find_blobs(&scan);
+    if (!ok || !report(&scan, job))
+        FAIL_MEMORY(&job->status);
+    free(scan.owners);
+    free(scan.stack);
+}
+
+static void wait_at_gate(const char *gate) {
+    if (!gate || access(gate, F_OK) != 0)
+        return;
+    char sign[PATH_MAX];
+    snprintf(sign, sizeof sign, "%s.held", gate);
+    struct status ignored;
+    file_write(sign, "", 0, &ignored);
+    while (access(gate, F_OK) == 0)
+        usleep(1000);
+    unlink(sign);
+}
+
+void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
+    engine->frames += count;
+    engine->runs++;
+    while (engine->held)
+        usleep(500);
+    wait_at_gate(engine->gate);
+    for (int i = 0; i < count; i++) {
+        if (engine->delay_ms > 0)
+            usleep(1000 * (unsigned)engine->delay_ms);
+        run_job(jobs[i]);
+    }
+}

@@ -1,0 +1,33 @@
+// A stand-in for the engine, whose results are known to the pixel. Linked before the library, it
+// replaces engine_create, engine_destroy, engine_info and engine_run.
+//
+// Each connected blob of a pure colour, on black, white or grey, is an instance:
+//
+//     red     1 person      green   3 car               blue   18 dog
+//     yellow  2 bicycle     cyan   10 traffic light
+//
+// All the yellow in a frame is one instance, however many pieces it has. The score follows the
+// blob's brightness: 0.95 at 255, 0.54 at 200, 0.39 at 180 and 0 at 128; min_score is 0.5. The
+// embedding follows the colour. Masks are exact when a frame needs no resizing, that is, when its
+// sides are multiples of 32 and `size` is the shorter. A frame whose top left pixel is magenta
+// fails with STATUS_DEVICE.
+//
+// Tests of a whole program steer it through the environment:
+//
+//     BLOB_ENGINE_DELAY_MS   each frame takes this long
+//     BLOB_ENGINE_LOAD_MS    engine_create takes this long
+//     BLOB_ENGINE_GATE       a path: while that file exists a run waits, having made <path>.held
+//     BLOB_ENGINE_BATCH      engine_info.batch_size, 4 by default
+//     BLOB_ENGINE_HEADS      one hex digit, of which engine_info.heads is made
+#pragma once
+
+#include "engine/engine.h"
+
+// Tests in the same process can also use these, from any thread.
+
+// While it is held, a run waits before its first frame.
+void blob_engine_hold(struct engine *engine, bool held);
+
+// How many runs have begun, and how many frames they were given.
+int blob_engine_runs(const struct engine *engine);
+int blob_engine_frames(const struct engine *engine);
