@@ -10,12 +10,15 @@
 
 #include "base/status.h"
 
+enum { IMAGE_MAX_SIDE = 65535 };
+
 // Upright, 8-bit RGB, rows packed with no padding.
 struct image {
     int width, height;
     uint8_t *pixels; // height x width x 3
 };
 
+// Allocates the pixels and leaves them unset.
 bool image_init(struct image *image, int width, int height, struct status *status);
 void image_fini(struct image *image);
 
@@ -55,8 +58,9 @@ struct image_info {
 };
 
 // Reads headers only, so it is cheap enough for an event loop. It fails with STATUS_UNSUPPORTED
-// for another format, STATUS_TOO_LARGE past `max_pixels`, and STATUS_INVALID for no bytes, a
-// damaged header or raw pixels of the wrong length. Damage further in shows only in image_load.
+// for another format, STATUS_TOO_LARGE past `max_pixels` or IMAGE_MAX_SIDE, and STATUS_INVALID for
+// no bytes, a damaged header or raw pixels of the wrong length. Damage further in shows only in
+// image_load.
 bool image_probe(const struct image_source *source, int64_t max_pixels, struct image_info *info,
                  struct status *status);
 
