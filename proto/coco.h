@@ -35,3 +35,25 @@ struct coco_set {
 bool coco_set_load(struct coco_set *set, const char *path, const char *image_folder,
                    struct status *status);
 void coco_set_fini(struct coco_set *set);
+
+// The place of a category in `set->categories`, or -1.
+int coco_set_find_category(const struct coco_set *set, int64_t id);
+
+// One entry of a results file.
+struct coco_detection {
+    int image_index; // into coco_set.images
+    int category_id; // need not be one of the set's
+    double score;
+    double area; // the mask's; or, as in pycocotools, the box's if the file's first entry has one
+    struct rle mask;
+};
+
+struct coco_results {
+    struct coco_detection *detections; // in the file's order
+    size_t count;
+};
+
+// Reads a results file: an array of image_id, category_id, score and segmentation.
+bool coco_results_load(struct coco_results *results, const struct coco_set *set, const char *path,
+                       struct status *status);
+void coco_results_fini(struct coco_results *results);
