@@ -15,10 +15,10 @@
 
 #include "base/file.h"
 #include "proto/coco_mask.h"
+#include "proto/image.h"
 #include "proto/json_file.h"
 
 #define MAX_FILE_BYTES ((size_t)2 << 30)
-enum { MAX_SIDE = 65535 };
 
 static int is_json_file(const struct dirent *entry) {
     const char *extension = strrchr(entry->d_name, '.');
@@ -172,8 +172,8 @@ static bool read_image(struct coco_image *image, const json_t *record, const cha
     int64_t width = 0, height = 0;
     const char *name = read_text(record, "file_name", status);
     if (!name || !read_integer(record, "id", 0, INT64_MAX, &image->id, status) ||
-        !read_integer(record, "width", 1, MAX_SIDE, &width, status) ||
-        !read_integer(record, "height", 1, MAX_SIDE, &height, status))
+        !read_integer(record, "width", 1, IMAGE_MAX_SIDE, &width, status) ||
+        !read_integer(record, "height", 1, IMAGE_MAX_SIDE, &height, status))
         return false;
     image->width = (int)width;
     image->height = (int)height;
