@@ -1,36 +1,77 @@
+# make           builds build/visd
+# make run       installs what is missing, builds, fetches the model and serves; ARGS adds flags
+# make demo      the same, but draws the tracks of VIDEO into build/demo.mp4
+# make test      installs what is missing, and runs every check
+# make install   copies the program to $(DESTDIR)$(PREFIX)/bin
+# CONTRIBUTING.md has the checks one by one.
+
 BUILD ?= build
+PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
+export VIDEO ?= examples/demo.mp4
+VENV ?= build/venv
+JOBS ?= $(shell nproc)
+
+# The targets that install packages go on in a second make, which then finds the libraries.
+IN_PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS))
+
+.PHONY: all run demo install clean
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/visd
+
+run demo::
+	@scripts/install-packages build
+	@$(MAKE) $(IN_PARALLEL) all
+
+run::
+	$(BUILD)/visd serve $(ARGS)
+
+demo::
+	$(BUILD)/visd track "$$VIDEO" --out $(BUILD)/demo.jsonl --overlay $(BUILD)/demo.mp4 $(ARGS)
+	@echo "Wrote $(BUILD)/demo.mp4 and $(BUILD)/demo.jsonl"
+
+install: $(BUILD)/visd
+	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/visd"
+
+clean:
+	rm -rf $(BUILD)
+
+# ---- Building ----
 
 PACKAGES := libmicrohttpd libuv jansson libjpeg spng libwebp libwebpdemux libexif libavformat \
 	libavcodec libavutil libswscale libcurl sqlite3 cairo
 VISD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fopenmp -pthread \
-	$(shell pkg-config --cflags $(PACKAGES))
-LIBS := -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -fopenmp -pthread -lm
+	$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
+LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -fopenmp -pthread -lm
 
-LIBRARY_SOURCES := $(shell find base proto engine sessions train server -name '*.c' 2>/dev/null)
-CLI_SOURCES := $(wildcard cli/*.c)
-UNIT_SOURCES := $(shell find tests -name 'test_*.c')
+# A file whose name ends in an instruction set is the only code built for it, and only on x86.
+%_avx2.o %_avx2.tidy: ISA := -mavx2 -mfma -ffp-contract=fast
+%_avx512.o %_avx512.tidy: ISA := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -ffp-contract=fast
+FOREIGN := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),,%_avx2.c %_avx512.c)
+
+find = $(filter-out $(FOREIGN),$(sort $(shell find $(wildcard $(1)) -name '$(2)')))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-$(BUILD)/visd: $(call objects,$(CLI_SOURCES)) $(BUILD)/libvisd.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
-
-$(BUILD)/libvisd.a: $(call objects,$(LIBRARY_SOURCES))
-	rm -f $@ && $(AR) rcs $@ $^
-
-# A binary with the stand-in engine of tests/support, whose results are known to the pixel.
-$(BUILD)/visd-blobs: $(call objects,$(CLI_SOURCES) tests/support/blob_engine.c) $(BUILD)/libvisd.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
-
-$(BUILD)/unit: $(call objects,$(UNIT_SOURCES) $(wildcard tests/support/*.c)) $(BUILD)/libvisd.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -lcriterion -o $@
-
-# A file whose name ends in an instruction set is the only code built for it.
-$(BUILD)/obj/%_avx2.o: VISD_CFLAGS += -mavx2 -mfma -ffp-contract=fast
-$(BUILD)/obj/%_avx512.o: VISD_CFLAGS += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -ffp-contract=fast
+LIBRARY := base proto engine sessions train server
+CLI_OBJECTS := $(call objects,$(call find,cli,*.c))
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(VISD_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	@echo "cc $@"
+	@$(CC) $(VISD_CFLAGS) $(ISA) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+# The assembler embeds the adapter, so the compiler does not list it.
+$(BUILD)/obj/engine/adapter.o: $(wildcard models/*.safetensors)
+
+$(BUILD)/libvisd.a: $(call objects,$(call find,$(LIBRARY),*.c))
+	@rm -f $@ && $(AR) rcs $@ $^
+
+LINK = @echo "ld $@" && $(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BUILD)/visd: $(CLI_OBJECTS) $(BUILD)/libvisd.a
+	$(LINK)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+include tests/tests.mk
+-include bench/bench.mk

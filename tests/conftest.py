@@ -52,6 +52,13 @@ class Program:
         return subprocess.CompletedProcess(process.args, status, stdout, stderr)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    for item in items:
+        if "model_folder" in item.fixturenames:
+            item.add_marker("weights")
+
+
 @pytest.fixture(scope="session")
 def report_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return tmp_path_factory.mktemp("sanitizers")

@@ -1,0 +1,77 @@
+# The checks. Included by the Makefile.
+
+.PHONY: test lint format tidy check check-threads test-asan test-tsan
+
+test:
+	@scripts/install-packages test
+	@$(MAKE) $(IN_PARALLEL) lint
+	@$(MAKE) $(IN_PARALLEL) test-asan
+	@$(MAKE) $(IN_PARALLEL) test-tsan
+
+$(VENV)/installed: tests/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+# ---- Linters ----
+
+FILES ?= $(call find,$(LIBRARY) cli tests bench,*.[ch])
+
+lint: tidy $(VENV)/installed
+	@clang-format --dry-run --Werror $(FILES)
+	$(VENV)/bin/ruff format --check --quiet
+	$(VENV)/bin/ruff check --quiet
+	$(VENV)/bin/mypy
+	shellcheck .ci/run scripts/*
+
+format: $(VENV)/installed
+	@clang-format -i $(FILES)
+	$(VENV)/bin/ruff format --quiet
+
+tidy: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(filter %.c,$(FILES)))
+
+# A file is looked at again only when it or a header that it includes has changed.
+$(BUILD)/obj/%.tidy: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@echo "tidy $<"
+	@$(CC) $(VISD_CFLAGS) -MM -MP -MT $@ -MF $@.d $<
+	@clang-tidy --quiet $< -- $(VISD_CFLAGS) $(ISA) -fno-caret-diagnostics
+	@touch $@
+
+# ---- Tests ----
+
+SUPPORT_OBJECTS := $(call objects,$(call find,tests/support,*.c))
+
+# The program with the stand-in engine, whose results are known to the pixel.
+$(BUILD)/visd-blobs: $(CLI_OBJECTS) $(BUILD)/obj/tests/support/blob_engine.o $(BUILD)/libvisd.a
+	$(LINK)
+
+$(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(BUILD)/libvisd.a
+	$(LINK) -lcriterion
+
+$(BUILD)/unit-threads: $(call objects,$(call find,tests/sessions tests/server,test_*.c)) \
+		$(SUPPORT_OBJECTS) $(BUILD)/libvisd.a
+	$(LINK) -lcriterion
+
+# Left to themselves, sanitizers print a finding and Criterion still exits with 0.
+SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=1 \
+	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
+	TSAN_OPTIONS=halt_on_error=1:abort_on_error=1
+PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $(JOBS)
+
+check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
+	$(SANITIZER_OPTIONS) $(BUILD)/unit --jobs $(JOBS)
+	$(PYTEST)
+
+# Only with the stand-in engine: libgomp is not instrumented, so the real one looks full of races.
+check-threads: $(BUILD)/unit-threads $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
+	$(SANITIZER_OPTIONS) $(BUILD)/unit-threads --jobs $(JOBS)
+	$(PYTEST) -m 'not weights' $(wildcard tests/sessions tests/server)
+
+# GCC's shared UBSan library ignores log_path beside ASan's, and conftest.py relies on that option.
+test-asan:
+	@$(MAKE) check BUILD=$(BUILD)/asan LDFLAGS=-static-libubsan \
+		CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow'
+
+test-tsan:
+	@$(MAKE) check-threads BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread'
