@@ -1,0 +1,169 @@
+// JPEG, PNG and WebP files go through the decoders that uploads use, so that a folder and a client
+// that sends the same files get the same results. FFmpeg reads everything else.
+#include "proto/footage.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "proto/ffmpeg.h"
+
+static const char own_extensions[] = "jpg,jpeg,jfif,png,webp";
+static const char ffmpeg_extensions[] = "bmp,tif,tiff,ppm,pgm";
+
+enum { MAX_IMAGE_BYTES = 1 << 30 };
+
+struct footage {
+    const char *path;
+    double fps;
+    struct video_limits limits;
+    struct video_reader *video; // NULL for images
+    struct dirent **entries;    // NULL unless `path` is a folder
+    int file_count, next_file;
+};
+
+int footage_compare_names(const char *a, const char *b) {
+    static const char digits[] = "0123456789";
+    const char *p = a, *q = b;
+    while (*p || *q) {
+        size_t length = 1;
+        if (isdigit((unsigned char)*p) && isdigit((unsigned char)*q)) {
+            p += strspn(p, "0");
+            q += strspn(q, "0");
+            length = strspn(p, digits);
+            if (length != strspn(q, digits))
+                return length < strspn(q, digits) ? -1 : 1;
+        }
+        int order = strncasecmp(p, q, length);
+        if (order != 0)
+            return order;
+        p += length;
+        q += length;
+    }
+    return strcmp(a, b);
+}
+
+static int compare_entries(const struct dirent **a, const struct dirent **b) {
+    return footage_compare_names((*a)->d_name, (*b)->d_name);
+}
+
+static int is_image(const struct dirent *entry) {
+    const char *name = entry->d_name;
+    return name[0] != '.' && entry->d_type != DT_DIR &&
+           (av_match_ext(name, own_extensions) || av_match_ext(name, ffmpeg_extensions));
+}
+
+static bool list_folder(struct footage *footage, struct status *status) {
+    int count = scandir(footage->path, &footage->entries, is_image, compare_entries);
+    if (count < 0)
+        return FAIL_FILE(status, footage->path);
+    footage->file_count = count;
+    return count > 0 || FAIL(status, STATUS_INVALID, "%s: the folder holds no images (%s,%s)",
+                             footage->path, own_extensions, ffmpeg_extensions);
+}
+
+static bool open_path(struct footage *footage, struct status *status) {
+    struct stat file;
+    if (stat(footage->path, &file) != 0) {
+        if (strstr(footage->path, "://"))
+            return FAIL(status, STATUS_UNSUPPORTED,
+                        "the input must be a file or a folder, not a URL");
+        return FAIL_FILE(status, footage->path);
+    }
+    if (S_ISDIR(file.st_mode))
+        return list_folder(footage, status);
+    if (S_ISREG(file.st_mode) && file.st_size == 0)
+        return FAIL(status, STATUS_INVALID, "%s: the file is empty", footage->path);
+    footage->file_count = 1;
+    if (av_match_ext(footage->path, own_extensions))
+        return true;
+    footage->video = video_reader_create(footage->path, footage->limits, status);
+    return footage->video != NULL;
+}
+
+struct footage *footage_create(const char *path, struct video_limits limits,
+                               struct status *status) {
+    struct footage *footage = calloc(1, sizeof *footage);
+    if (!footage) {
+        FAIL_MEMORY(status);
+        return NULL;
+    }
+    *footage = (struct footage){.path = path, .fps = VIDEO_FALLBACK_FPS, .limits = limits};
+    if (open_path(footage, status))
+        return footage;
+    footage_destroy(footage);
+    return NULL;
+}
+
+void footage_destroy(struct footage *footage) {
+    if (!footage)
+        return;
+    video_reader_destroy(footage->video);
+    for (int i = 0; footage->entries && i < footage->file_count; i++)
+        free(footage->entries[i]);
+    free(footage->entries);
+    free(footage);
+}
+
+void footage_set_fps(struct footage *footage, double fps) {
+    footage->fps = fps;
+}
+
+int64_t footage_estimate_frames(const struct footage *footage) {
+    return footage->video ? video_reader_estimate_frames(footage->video) : footage->file_count;
+}
+
+struct path {
+    char text[PATH_MAX + NAME_MAX + 1];
+};
+
+static const char *path_of(const struct footage *footage, int index, struct path *path) {
+    if (!footage->entries)
+        return footage->path;
+    snprintf(path->text, sizeof path->text, "%s/%s", footage->path,
+             footage->entries[index]->d_name);
+    return path->text;
+}
+
+bool footage_reads(const struct footage *footage, const struct stat *file) {
+    struct path path;
+    struct stat own;
+    for (int i = 0; i < footage->file_count; i++)
+        if (stat(path_of(footage, i, &path), &own) == 0 && own.st_dev == file->st_dev &&
+            own.st_ino == file->st_ino)
+            return true;
+    return false;
+}
+
+static bool read_image(const char *path, struct video_limits limits, struct video_frame *frame,
+                       struct status *status) {
+    if (!av_match_ext(path, own_extensions)) {
+        struct video_reader *reader = video_reader_create(path, limits, status);
+        bool ok = reader && video_reader_next(reader, frame, status);
+        video_reader_destroy(reader);
+        return ok;
+    }
+    struct buffer bytes = {0};
+    *frame = (struct video_frame){.pixel_aspect = 1};
+    bool ok = file_read(path, MAX_IMAGE_BYTES, &bytes, status) &&
+              (image_decode(bytes.data, bytes.size, limits.max_pixels, &frame->image, status) ||
+               FAIL_AT(status, "%s", path));
+    buffer_fini(&bytes);
+    return ok;
+}
+
+bool footage_next(struct footage *footage, struct video_frame *frame, struct status *status) {
+    if (footage->video)
+        return video_reader_next(footage->video, frame, status);
+    status->code = STATUS_OK;
+    struct path path;
+    if (footage->next_file == footage->file_count ||
+        !read_image(path_of(footage, footage->next_file, &path), footage->limits, frame, status))
+        return false;
+    frame->duration_ms = 1e3 / footage->fps;
+    frame->time_ms = footage->next_file++ * frame->duration_ms;
+    return true;
+}

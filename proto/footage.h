@@ -1,0 +1,28 @@
+// Frames from whatever a user names: a video, a folder of images, or one image. Belongs to one
+// thread at a time. Every failure names the file.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "proto/video.h"
+
+struct footage;
+
+// `path` is borrowed.
+struct footage *footage_create(const char *path, struct video_limits limits, struct status *status);
+void footage_destroy(struct footage *footage);
+
+// Images carry no time, so they follow each other at this rate. A video keeps its own times.
+void footage_set_fps(struct footage *footage, double fps);
+
+// About how many frames there are; 0 if that is not known.
+int64_t footage_estimate_frames(const struct footage *footage);
+
+// Whether `file` is one of those that the frames come from, under any of its names.
+bool footage_reads(const struct footage *footage, const struct stat *file);
+
+// Like video_reader_next, but the first image that cannot be read ends a folder.
+bool footage_next(struct footage *footage, struct video_frame *frame, struct status *status);
+
+// Compares names as people count: "2" before "10", whatever the leading zeros and letter case.
+int footage_compare_names(const char *a, const char *b);

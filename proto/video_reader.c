@@ -1,0 +1,262 @@
+// Reads on past damage, as a player does, and reports it at the end: an hour of footage with one
+// bad packet still gives an hour of frames, and nobody mistakes a part for the whole.
+#include "proto/video.h"
+
+#include <libavcodec/avcodec.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "proto/ffmpeg.h"
+#include "proto/video_picture.h"
+
+enum { MAX_DECODER_THREADS = 8 };
+
+struct video_reader {
+    const char *path;
+    struct video_limits limits;
+    AVFormatContext *demuxer;
+    AVStream *stream;
+    AVCodecContext *decoder;
+    AVPacket *packet;
+    AVFrame *decoded;
+    struct video_converter converter;
+
+    int64_t packet_count, frame_count;
+    double time_ms, duration_ms; // of the last frame
+    double origin_ms;            // the file's clock at our time 0
+
+    bool starts_mid_stream;  // its first packet is no key frame, as in a recorded broadcast
+    bool damaged, cut_short; // what will be reported at the end
+    int read_error;
+};
+
+static bool open_demuxer(struct video_reader *reader, struct status *status) {
+    char *url = ffmpeg_file_url(reader->path);
+    AVDictionary *options = NULL;
+    // The whitelist also binds the files that a playlist names. No pattern: %d is just a name.
+    int result = url ? av_dict_parse_string(&options, "protocol_whitelist=file,pattern_type=none",
+                                            "=", ",", 0)
+                     : AVERROR(ENOMEM);
+    if (result >= 0)
+        result = avformat_open_input(&reader->demuxer, url, NULL, &options);
+    av_dict_free(&options);
+    av_free(url);
+    if (result >= 0) {
+        ffmpeg_watch_demuxer(reader->demuxer, &reader->damaged);
+        result = avformat_find_stream_info(reader->demuxer, NULL);
+    }
+    if (result == AVERROR_INVALIDDATA || result == AVERROR_EOF || result == AVERROR(EINVAL))
+        return FAIL(status, STATUS_INVALID, "%s: not a video, or too damaged or incomplete to open",
+                    reader->path);
+    return ffmpeg_check(result, reader->path, status);
+}
+
+// FFmpeg also counts an album's cover as video, and a text file, which it draws as a terminal.
+static bool is_footage(const AVStream *stream) {
+    enum AVCodecID codec = stream->codecpar->codec_id;
+    return stream->codecpar->codec_type == AVMEDIA_TYPE_VIDEO &&
+           !(stream->disposition & AV_DISPOSITION_ATTACHED_PIC) && codec != AV_CODEC_ID_ANSI &&
+           codec != AV_CODEC_ID_BINTEXT;
+}
+
+static int64_t pixels_of(const AVStream *stream) {
+    return (int64_t)stream->codecpar->width * stream->codecpar->height;
+}
+
+// Takes the largest picture, since some cameras put a preview beside it.
+static bool choose_stream(struct video_reader *reader, struct status *status) {
+    for (unsigned i = 0; i < reader->demuxer->nb_streams; i++) {
+        AVStream *stream = reader->demuxer->streams[i];
+        stream->discard = AVDISCARD_ALL;
+        if (is_footage(stream) &&
+            (!reader->stream || pixels_of(stream) > pixels_of(reader->stream)))
+            reader->stream = stream;
+    }
+    if (!reader->stream)
+        return FAIL(status, STATUS_UNSUPPORTED, "%s: holds no video", reader->path);
+    reader->stream->discard = AVDISCARD_DEFAULT;
+
+    const AVCodecParameters *parameters = reader->stream->codecpar;
+    if (pixels_of(reader->stream) > reader->limits.max_pixels)
+        return FAIL(status, STATUS_TOO_LARGE,
+                    "%s: its frames are %dx%d, and the limit is %" PRId64 " pixels", reader->path,
+                    parameters->width, parameters->height, reader->limits.max_pixels);
+    return true;
+}
+
+static bool open_decoder(struct video_reader *reader, struct status *status) {
+    const AVCodecParameters *parameters = reader->stream->codecpar;
+    const AVCodec *codec = avcodec_find_decoder(parameters->codec_id);
+    if (!codec)
+        return FAIL(status, STATUS_UNSUPPORTED, "%s: FFmpeg has no decoder for its codec (%s)",
+                    reader->path, avcodec_get_name(parameters->codec_id));
+    reader->decoder = avcodec_alloc_context3(codec);
+    reader->packet = av_packet_alloc();
+    reader->decoded = av_frame_alloc();
+    if (!reader->decoder || !reader->packet || !reader->decoded ||
+        avcodec_parameters_to_context(reader->decoder, parameters) < 0)
+        return FAIL_MEMORY(status);
+
+    reader->decoder->pkt_timebase = reader->stream->time_base;
+    reader->decoder->thread_count = CLAMP(reader->limits.threads, 1, MAX_DECODER_THREADS);
+    reader->decoder->max_pixels = reader->limits.max_pixels;
+    return ffmpeg_check(avcodec_open2(reader->decoder, codec, NULL), reader->path, status);
+}
+
+struct video_reader *video_reader_create(const char *path, struct video_limits limits,
+                                         struct status *status) {
+    ffmpeg_route_log();
+    struct video_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) {
+        FAIL_MEMORY(status);
+        return NULL;
+    }
+    reader->path = path;
+    reader->limits = limits;
+    if (open_demuxer(reader, status) && choose_stream(reader, status) &&
+        open_decoder(reader, status))
+        return reader;
+    video_reader_destroy(reader);
+    return NULL;
+}
+
+void video_reader_destroy(struct video_reader *reader) {
+    if (!reader)
+        return;
+    video_converter_fini(&reader->converter);
+    av_frame_free(&reader->decoded);
+    av_packet_free(&reader->packet);
+    avcodec_free_context(&reader->decoder);
+    avformat_close_input(&reader->demuxer);
+    free(reader);
+}
+
+static double frame_rate(const struct video_reader *reader) {
+    AVRational rate = av_guess_frame_rate(reader->demuxer, reader->stream, NULL);
+    return rate.num > 0 && rate.den > 0 ? av_q2d(rate) : VIDEO_FALLBACK_FPS;
+}
+
+int64_t video_reader_estimate_frames(const struct video_reader *reader) {
+    if (reader->stream->nb_frames > 0)
+        return reader->stream->nb_frames;
+    return llround((double)MAX(reader->demuxer->duration, 0) / AV_TIME_BASE * frame_rate(reader));
+}
+
+// A file that is cut between two packets reads cleanly, but its index points past its end.
+static bool index_outruns_file(const struct video_reader *reader) {
+    int count = avformat_index_get_entries_count(reader->stream);
+    const AVIndexEntry *last = avformat_index_get_entry(reader->stream, count - 1);
+    int64_t size = avio_size(reader->demuxer->pb);
+    return last && size > 0 && last->pos > size - last->size;
+}
+
+// Packets before a recording's first key frame refer to pictures that it never held.
+static void note_decoder_error(struct video_reader *reader) {
+    if (!reader->starts_mid_stream || reader->frame_count > 0)
+        reader->damaged = true;
+}
+
+// Gives the decoder the stream's next packet, or tells it that there are no more.
+static void feed_decoder(struct video_reader *reader) {
+    AVPacket *packet = reader->packet;
+    int result;
+    do {
+        av_packet_unref(packet);
+        result = av_read_frame(reader->demuxer, packet);
+    } while (result >= 0 && packet->stream_index != reader->stream->index);
+
+    if (result < 0) {
+        reader->cut_short = index_outruns_file(reader);
+        reader->read_error = result == AVERROR_EOF ? 0 : result;
+        packet = NULL;
+    } else {
+        if (reader->packet_count++ == 0)
+            reader->starts_mid_stream = !(packet->flags & AV_PKT_FLAG_KEY);
+        if (packet->flags & AV_PKT_FLAG_CORRUPT)
+            reader->damaged = true;
+        if (packet->size == 0) // repeats a frame; a decoder would take it for the end
+            return;
+    }
+    if (avcodec_send_packet(reader->decoder, packet) < 0)
+        note_decoder_error(reader);
+}
+
+// Is false when the decoder has no more frames.
+static bool decode(struct video_reader *reader) {
+    for (;;) {
+        int result = avcodec_receive_frame(reader->decoder, reader->decoded);
+        if (result == AVERROR_EOF)
+            return false;
+        if (result == AVERROR(EAGAIN)) {
+            feed_decoder(reader);
+            continue;
+        }
+        if (result < 0 || reader->decoded->decode_error_flags)
+            note_decoder_error(reader);
+        if (result >= 0)
+            return true;
+    }
+}
+
+// Where the file's clock is missing or steps back, as it does where recordings were joined, the
+// frame follows the last one at the usual distance.
+static void advance_clock(struct video_reader *reader) {
+    const AVFrame *decoded = reader->decoded;
+    double tick_ms = av_q2d(reader->stream->time_base) * 1e3;
+    double time_ms = reader->time_ms + reader->duration_ms;
+    if (decoded->best_effort_timestamp != AV_NOPTS_VALUE) {
+        double stamp_ms = (double)decoded->best_effort_timestamp * tick_ms;
+        if (reader->frame_count > 0 && stamp_ms - reader->origin_ms > reader->time_ms + 1e-3)
+            time_ms = stamp_ms - reader->origin_ms;
+        else
+            reader->origin_ms = stamp_ms - time_ms;
+    }
+    reader->time_ms = time_ms;
+    reader->duration_ms = decoded->pkt_duration > 0 ? (double)decoded->pkt_duration * tick_ms
+                                                    : 1e3 / frame_rate(reader);
+}
+
+static const int32_t *display_matrix(const struct video_reader *reader) {
+    const AVFrameSideData *own =
+        av_frame_get_side_data(reader->decoded, AV_FRAME_DATA_DISPLAYMATRIX);
+    return (const int32_t *)(own ? own->data
+                                 : av_stream_get_side_data(reader->stream,
+                                                           AV_PKT_DATA_DISPLAYMATRIX, NULL));
+}
+
+static double pixel_aspect(const struct video_reader *reader, const int32_t *matrix) {
+    AVRational aspect =
+        av_guess_sample_aspect_ratio(reader->demuxer, reader->stream, reader->decoded);
+    if (aspect.num <= 0)
+        return 1;
+    return av_q2d(video_matrix_transposes(matrix) ? av_inv_q(aspect) : aspect);
+}
+
+static bool report_end(const struct video_reader *reader, struct status *status) {
+    status->code = STATUS_OK;
+    if (reader->frame_count == 0)
+        return FAIL(status, STATUS_INVALID, "%s: no frame could be read", reader->path);
+    if (reader->cut_short || reader->damaged || reader->read_error == AVERROR_INVALIDDATA)
+        return FAIL(status, STATUS_INVALID, "%s: %s; %" PRId64 " frames could be read",
+                    reader->path, reader->cut_short ? "cut short" : "damaged or cut short",
+                    reader->frame_count);
+    ffmpeg_check(reader->read_error, reader->path, status);
+    return false;
+}
+
+bool video_reader_next(struct video_reader *reader, struct video_frame *frame,
+                       struct status *status) {
+    if (!decode(reader))
+        return report_end(reader, status);
+    advance_clock(reader);
+    reader->frame_count++;
+
+    const int32_t *matrix = display_matrix(reader);
+    *frame = (struct video_frame){.time_ms = reader->time_ms,
+                                  .duration_ms = reader->duration_ms,
+                                  .pixel_aspect = pixel_aspect(reader, matrix)};
+    return video_converter_run(&reader->converter, reader->decoded, matrix, &frame->image,
+                               status) ||
+           FAIL_AT(status, "%s", reader->path);
+}
