@@ -33,6 +33,14 @@ struct flags {
     int log_level; // an enum log_level
 
     // serve
+    const char *host;
+    int64_t port;
+    bool allow_remote;
+    struct flag_list allow_host;
+    int64_t max_image_bytes, max_pixels, max_json_bytes, max_flight_bytes;
+    int64_t max_waiting, max_sessions, max_connections;
+    double after_timeout_s;
+    int64_t idle_timeout_s, transfer_timeout_s, drain_timeout_s;
 
     // track and eval
     const char *out;

@@ -1,0 +1,60 @@
+// What handlers share: reading a parameter, and turning the service's answers into HTTP's.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/handlers.h"
+
+bool parameter_read_count(const struct parameter *parameter, int max, int *count,
+                          struct status *status) {
+    const char *text = parameter->value;
+    long number = strtol(text, NULL, 10);
+    if (text[strspn(text, "0123456789")] || number < 1 || number > max)
+        return FAIL(status, STATUS_INVALID, "%s must be a whole number from 1 to %d, not \"%.40s\"",
+                    parameter->name, max, text);
+    *count = (int)number;
+    return true;
+}
+
+void call_refuse(const struct call *call, const struct status *status, const char *code) {
+    problem_send(call->request, &(struct problem){.status = status, .code = code});
+}
+
+static void send_failure(struct request *request, const struct reply *reply) {
+    struct problem problem = {.status = &reply->status, .code = reply->code};
+    if (reply->has_last_frame)
+        problem.last_frame = reply->last_frame < 0 ? json_null() : json_integer(reply->last_frame);
+    problem_send(request, &problem);
+}
+
+static void send_json(struct request *request, int code, struct buffer *json) {
+    buffer_append(json, "\n", 1);
+    request_reply(request, code, "application/json", json);
+}
+
+static void send_created(struct request *request, struct buffer *json) {
+    json_t *session = json_loadb((const char *)json->data, json->size, 0, NULL);
+    const char *id = json_string_value(json_object_get(session, "id"));
+    send_json(request, 201, json);
+    if (id) { // a valid id needs no escaping
+        char location[sizeof "/v1/sessions/" + SERVICE_MAX_NAME];
+        snprintf(location, sizeof location, "/v1/sessions/%s", id);
+        request_add_header(request, "Location", location);
+    }
+    json_decref(session);
+}
+
+static void on_reply(struct reply *reply, void *request) {
+    if (reply->status.code != STATUS_OK)
+        send_failure(request, reply);
+    else if (reply->created)
+        send_created(request, &reply->json);
+    else if (reply->json.size == 0)
+        request_reply(request, 204, NULL, NULL);
+    else
+        send_json(request, 200, &reply->json);
+}
+
+struct reply_to call_reply_to(const struct call *call) {
+    return (struct reply_to){on_reply, call->request};
+}

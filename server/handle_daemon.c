@@ -1,0 +1,67 @@
+// The routes that describe the daemon itself.
+#include "base/version.h"
+#include "server/handlers.h"
+
+static void send_document(const struct call *call, json_t *document) {
+    request_reply_json(call->request, 200, "application/json", document);
+}
+
+void handle_health(const struct call *call) {
+    send_document(call, json_pack("{s:s}", "status", "alive"));
+}
+
+// While loading or draining, this is refused like any other route.
+void handle_readiness(const struct call *call) {
+    send_document(call, json_pack("{s:s}", "status", "ready"));
+}
+
+// Each has its flag's name.
+static json_t *describe_limits(const struct api *api) {
+    const struct server_config *config = api->config;
+    const struct service_limits *service = service_limits(api->service);
+    // clang-format off
+    return json_pack("{s:I, s:I, s:I, s:I, s:i, s:i, s:i, s:f, s:i, s:i, s:i}",
+                     "max_image_bytes", (json_int_t)config->max_image_bytes,
+                     "max_pixels", (json_int_t)service->max_pixels,
+                     "max_json_bytes", (json_int_t)config->max_json_bytes,
+                     "max_flight_bytes", (json_int_t)service->max_bytes,
+                     "max_waiting", service->max_waiting,
+                     "max_sessions", service->max_sessions,
+                     "max_connections", config->http.max_connections,
+                     "after_timeout_s", service->after_ms / 1e3,
+                     "idle_timeout_s", config->http.idle_timeout_s,
+                     "transfer_timeout_s", config->http.transfer_timeout_s,
+                     "drain_timeout_s", config->drain_timeout_s);
+    // clang-format on
+}
+
+void handle_info(const struct call *call) {
+    const struct engine_info *model = call->api->model;
+    struct options defaults;
+    options_init(&defaults, model);
+    // clang-format off
+    send_document(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:o, s:o}",
+                                  "version", VISD_VERSION,
+                                  "model", json_from_bytes(model->model),
+                                  "heads", model->heads,
+                                  "device", model->device,
+                                  "precision", model->precision,
+                                  "threads", model->threads,
+                                  "defaults", options_describe(&defaults, model),
+                                  "limits", describe_limits(call->api)));
+    // clang-format on
+}
+
+void handle_classes(const struct call *call) {
+    const struct engine_info *model = call->api->model;
+    json_t *classes = json_array();
+    for (int i = 0; i < model->class_count && classes; i++) {
+        json_t *entry = json_pack("{s:i, s:s}", "class_id", model->classes[i].id, "label",
+                                  model->classes[i].label);
+        if (json_array_append_new(classes, entry) != 0) {
+            json_decref(classes);
+            classes = NULL;
+        }
+    }
+    send_document(call, json_pack("{s:o}", "classes", classes));
+}

@@ -1,0 +1,70 @@
+// The routes that make, read and end sessions.
+#include <string.h>
+
+#include "server/handlers.h"
+
+// Leaves `changes` NULL for a blank body. Content-Type is not asked: `curl -d` sends a wrong one.
+static bool read_options(const struct buffer *body, json_t **changes, struct status *status) {
+    const char *text = body->size > 0 ? (const char *)body->data : "";
+    size_t start = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; // as Windows editors save it
+    if (start + strspn(text + start, " \t\r\n") == body->size)
+        return true;
+
+    json_error_t error;
+    *changes = json_loadb(text + start, body->size - start,
+                          JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    if (!*changes)
+        return FAIL(status, STATUS_INVALID, "the body is not JSON: %s (line %d, column %d)",
+                    error.text, error.line, error.column);
+    return json_is_object(*changes) ||
+           FAIL(status, STATUS_INVALID,
+                "the body must be a JSON object of options, such as {\"classes\": [\"person\"]}");
+}
+
+void handle_session_put(const struct call *call) {
+    struct status status;
+    json_t *changes = NULL;
+    if (read_options(request_body(call->request), &changes, &status))
+        service_put(call->api->service, call->owner, call->id, changes, call_reply_to(call));
+    else
+        call_refuse(call, &status, "invalid_json");
+    json_decref(changes);
+}
+
+void handle_session_get(const struct call *call) {
+    service_get(call->api->service, call->owner, call->id, call_reply_to(call));
+}
+
+void handle_session_delete(const struct call *call) {
+    service_delete(call->api->service, call->owner, call->id, call_reply_to(call));
+}
+
+void handle_tracks(const struct call *call) {
+    service_tracks(call->api->service, call->owner, call->id, call_reply_to(call));
+}
+
+static bool read_page(const struct call *call, const char **cursor, int *limit,
+                      struct status *status) {
+    for (int i = 0; i < call->parameter_count; i++) {
+        const struct parameter *parameter = &call->parameters[i];
+        if (strcmp(parameter->name, "cursor") == 0)
+            *cursor = parameter->value[0] ? parameter->value : NULL;
+        else if (strcmp(parameter->name, "limit") != 0)
+            return FAIL(status, STATUS_INVALID,
+                        "unknown parameter \"%.100s\": this route takes limit and cursor",
+                        parameter->name);
+        else if (!parameter_read_count(parameter, SERVICE_MAX_PAGE, limit, status))
+            return false;
+    }
+    return true;
+}
+
+void handle_session_list(const struct call *call) {
+    struct status status;
+    const char *cursor = NULL;
+    int limit = 0;
+    if (read_page(call, &cursor, &limit, &status))
+        service_list(call->api->service, call->owner, cursor, limit, call_reply_to(call));
+    else
+        call_refuse(call, &status, "invalid_parameter");
+}

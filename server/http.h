@@ -1,0 +1,69 @@
+// HTTP/1.1 on a libuv loop, with no knowledge of routes. Everything here belongs to the loop's
+// thread, and nothing blocks.
+//
+// The application sees a request twice. `admit` gets the headers, and either answers (a refusal)
+// or says how large a body it takes. `handle` gets the whole body and must answer, at once or
+// later: the request and its body live until it does, even if the client has left.
+#pragma once
+
+#include <uv.h>
+
+#include "base/buffer.h"
+#include "base/status.h"
+
+struct http;
+struct request;
+struct service;
+
+struct http_limits {
+    int max_connections;    // further clients wait in the kernel's queue
+    int idle_timeout_s;     // of silence, and for the headers of the next request
+    int transfer_timeout_s; // for a whole body to arrive, or a whole reply to leave
+};
+
+struct http_app {
+    void (*admit)(struct request *request, void *context);
+    void (*handle)(struct request *request, void *context);
+    void *context;
+};
+
+// Serves on a listening socket, and takes it over. SIGPIPE must be ignored.
+struct http *http_create(uv_loop_t *loop, int socket, const struct http_limits *limits,
+                         struct http_app app, struct status *status);
+
+// From now on, bodies and unsent replies count towards this service's bytes in flight. No body
+// may be admitted before, and the service must outlive the server.
+void http_count_bytes(struct http *http, struct service *service);
+
+// From now on, each reply ends its connection.
+void http_end_keep_alive(struct http *http);
+
+// Call it once every handled request has been answered. Those replies get until `deadline_ms` (on
+// the steady clock) to leave; then all connections are dropped, `closed` runs and `http` is freed.
+void http_close(struct http *http, double deadline_ms, void (*closed)(void *context),
+                void *context);
+
+const char *request_method(const struct request *request);
+// Still percent-encoded, so that an encoded slash or NUL cannot pass for a real one.
+const char *request_path(const struct request *request);
+// NULL if there is none.
+const char *request_header(const struct request *request, const char *name);
+
+// Visits the query's parameters, still percent-encoded, until `visit` returns false. Returns
+// whether it saw them all. A parameter with no "=" has an empty value.
+bool request_each_parameter(const struct request *request,
+                            bool (*visit)(const char *name, const char *value, void *context),
+                            void *context);
+
+// For `admit`; without it the body must be empty. `flag` is static, and names the limit to a
+// client that passes it.
+void request_take_body(struct request *request, size_t max_bytes, const char *flag);
+// For `handle`. Valid until the request is answered.
+const struct buffer *request_body(const struct request *request);
+
+// Answers, once. Takes over `body` and leaves it zeroed; both it and `content_type` may be NULL.
+// If `body` has failed or memory runs out, the connection is dropped.
+void request_reply(struct request *request, int code, const char *content_type,
+                   struct buffer *body);
+// Adds to the answer just given, before returning to the loop.
+void request_add_header(struct request *request, const char *name, const char *value);

@@ -1,0 +1,56 @@
+#include "server/origin.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+// Takes the name out of "name", "name:port" or "[address]:port". The port is not judged, since
+// tunnels and containers change it.
+static bool split_host(const char *host, char name[NI_MAXHOST]) {
+    bool bracketed = host[0] == '[';
+    const char *start = host + bracketed;
+    size_t length = strcspn(start, bracketed ? "]" : ":");
+    if (length == 0 || length >= NI_MAXHOST || (bracketed && start[length] != ']'))
+        return false;
+    snprintf(name, NI_MAXHOST, "%.*s", (int)length, start);
+
+    const char *port = start + length + bracketed;
+    return port[0] == '\0' || (port[0] == ':' && port[1 + strspn(port + 1, "0123456789")] == '\0');
+}
+
+static bool is_served(const struct origin_policy *policy, const char *name) {
+    if (strcasecmp(name, "localhost") == 0 || strcasecmp(name, policy->own_name) == 0)
+        return true;
+    for (int i = 0; i < policy->name_count; i++)
+        if (strcasecmp(name, policy->names[i]) == 0)
+            return true;
+    struct in_addr v4;
+    if (inet_pton(AF_INET, name, &v4) == 1)
+        return policy->any_address || ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    struct in6_addr v6;
+    return inet_pton(AF_INET6, name, &v6) == 1 &&
+           (policy->any_address || IN6_IS_ADDR_LOOPBACK(&v6));
+}
+
+// Either scheme will do, because TLS ends in a proxy.
+static bool is_same_origin(const char *host, const char *origin) {
+    if (strncmp(origin, "http://", 7) == 0)
+        return strcasecmp(origin + 7, host) == 0;
+    return strncmp(origin, "https://", 8) == 0 && strcasecmp(origin + 8, host) == 0;
+}
+
+bool origin_check(const struct origin_policy *policy, const char *host, const char *origin,
+                  struct status *status) {
+    char name[NI_MAXHOST];
+    if (host && !(split_host(host, name) && is_served(policy, name)))
+        return FAIL(status, STATUS_FORBIDDEN,
+                    "the Host \"%.200s\" is not served here; use localhost, or give its name, "
+                    "without the port, to --allow-host",
+                    host);
+    if (origin && !(host && is_same_origin(host, origin)))
+        return FAIL(status, STATUS_FORBIDDEN,
+                    "pages from the Origin \"%.200s\" may not use this daemon", origin);
+    return true;
+}

@@ -1,0 +1,20 @@
+// Keeps web pages out. Any page that a user opens can send requests to a daemon on their machine:
+// directly, which shows in `Origin`, or by pointing its own name at this address (DNS rebinding),
+// which shows in `Host`.
+#pragma once
+
+#include "base/status.h"
+
+struct origin_policy {
+    // Whether `Host` may be any IP address, or only a loopback one. An address cannot be rebound.
+    bool any_address;
+    // Served besides localhost: the name that it listens on, and those that a proxy passes on.
+    const char *own_name;
+    const char *const *names;
+    int name_count;
+};
+
+// Either header may be NULL: browsers always send `Host`, and `Origin` with anything that could
+// change a session or be read by another site.
+bool origin_check(const struct origin_policy *policy, const char *host, const char *origin,
+                  struct status *status);

@@ -1,0 +1,83 @@
+#include "server/problem.h"
+
+#include <microhttpd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+
+static const struct {
+    int http_status;
+    const char *code;
+} kinds[] = {
+    [STATUS_INVALID] = {400, "invalid_request"},
+    [STATUS_TOO_LARGE] = {413, "too_large"},
+    [STATUS_UNSUPPORTED] = {415, "unsupported_format"},
+    [STATUS_FORBIDDEN] = {403, "forbidden"},
+    [STATUS_NOT_FOUND] = {404, "not_found"},
+    [STATUS_EXPIRED] = {410, "session_expired"},
+    [STATUS_CONFLICT] = {409, "conflict"},
+    [STATUS_QUEUE_FULL] = {429, "queue_full"},
+    [STATUS_UNAVAILABLE] = {503, "unavailable"},
+    [STATUS_NO_MEMORY] = {503, "out_of_memory"},
+    [STATUS_IO] = {500, "internal"},
+    [STATUS_DEVICE] = {500, "engine_failed"},
+};
+
+json_t *json_from_bytes(const char *text) {
+    json_t *string = json_string(text);
+    char *copy = string ? NULL : strdup(text);
+    if (!copy)
+        return string;
+    for (char *c = copy; *c; c++)
+        if (*c & 0x80)
+            *c = '?';
+    string = json_string(copy);
+    free(copy);
+    return string;
+}
+
+static int append(const char *text, size_t size, void *buffer) {
+    buffer_append(buffer, text, size);
+    return 0;
+}
+
+void request_reply_json(struct request *request, int code, const char *content_type,
+                        json_t *document) {
+    struct buffer body = {0};
+    if (json_dump_callback(document, append, &body, JSON_COMPACT | JSON_REAL_PRECISION(7)) != 0)
+        body.failed = true;
+    json_decref(document);
+    buffer_append(&body, "\n", 1);
+    request_reply(request, code, content_type, &body);
+}
+
+void problem_send(struct request *request, const struct problem *problem) {
+    const struct status *status = problem->status;
+    int http_status = problem->http_status ? problem->http_status : kinds[status->code].http_status;
+    const char *code = problem->code ? problem->code : kinds[status->code].code;
+    if (http_status == 500)
+        log_error("%s %s: %s", request_method(request), request_path(request), status->detail);
+
+    // `error` is for clients that know no problem details, such as Triton's.
+    json_t *detail = json_from_bytes(status->detail);
+    json_t *document =
+        json_pack("{s:s, s:s, s:i, s:s, s:O, s:O, s:o*}", "type", "about:blank", "title",
+                  MHD_get_reason_phrase_for((unsigned)http_status), "status", http_status, "code",
+                  code, "detail", detail, "error", detail, "last_frame", problem->last_frame);
+    json_decref(detail);
+    request_reply_json(request, http_status, "application/problem+json", document);
+    if (http_status == 429 || http_status == 503)
+        request_add_header(request, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+}
+
+void problem_refuse(struct request *request, enum status_code kind, const char *code,
+                    const char *format, ...) {
+    struct status status = {.code = kind};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(status.detail, sizeof status.detail, format, arguments);
+    va_end(arguments);
+    problem_send(request, &(struct problem){.status = &status, .code = code});
+}

@@ -1,0 +1,26 @@
+// Answers in JSON, and failures as problem details (RFC 9457). Belongs to the loop's thread.
+#pragma once
+
+#include <jansson.h>
+
+#include "server/http.h"
+
+struct problem {
+    const struct status *status;
+    const char *code;   // the stable name that clients switch on; NULL for the status's own
+    int http_status;    // 0 for the status's own
+    json_t *last_frame; // NULL to leave it out; taken over
+};
+
+void problem_send(struct request *request, const struct problem *problem);
+
+// The same for a failure with no `struct status` yet. `code` may be NULL.
+void problem_refuse(struct request *request, enum status_code kind, const char *code,
+                    const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+// Answers with `document`, and takes it over. NULL stands for one that could not be built.
+void request_reply_json(struct request *request, int code, const char *content_type,
+                        json_t *document);
+
+// Text that need not be UTF-8 as a JSON string. If it is not, bytes beyond ASCII become "?".
+json_t *json_from_bytes(const char *text);

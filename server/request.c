@@ -1,0 +1,284 @@
+// One request, from its headers to its reply.
+//
+// libmicrohttpd takes a reply only before the body or after all of it, and a reply given before
+// closes the socket at once, so a client that is still writing sees a broken pipe in its place.
+// A refusal therefore waits here while the rest of the body is read and thrown away, unless the
+// client is waiting to be asked for it (Expect) or the body is beyond reason.
+//
+// A request that the application answers later is suspended. The daemon does not look at it then,
+// so it cannot end under the application's hands and needs no reference count.
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/problem.h"
+#include "server/transport.h"
+#include "sessions/service.h"
+
+enum { MAX_DISCARD_BYTES = 1 << 30 };
+
+struct request {
+    struct http *http;
+    struct MHD_Connection *peer;
+    struct connection *connection;
+    const char *method, *path; // the daemon's; gone by the time of request_complete
+    double started_ms;
+
+    struct buffer body;
+    size_t max_body_bytes, discarded_bytes;
+    const char *limit_flag; // NULL where no body is taken
+    size_t counted_bytes;   // against the budget: the body, and later the reply
+
+    bool suspended;
+    int code;                      // 0 until it is answered
+    struct MHD_Response *response; // NULL if it could not be made
+};
+
+// How the headers say that the body ends.
+struct framing {
+    int lengths, codings; // headers of each kind
+    uint64_t length;
+    bool odd;
+};
+
+static struct connection *connection_of(struct MHD_Connection *peer) {
+    return MHD_get_connection_info(peer, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static void set_deadline(struct connection *connection, double seconds) {
+    if (!connection->owed)
+        connection->deadline_ms = clock_steady_ms() + seconds * 1e3;
+}
+
+static void uncount(struct request *request) {
+    if (request->counted_bytes > 0)
+        service_release(request->http->budget, request->counted_bytes);
+    request->counted_bytes = 0;
+}
+
+const char *request_method(const struct request *request) {
+    return request->method;
+}
+
+const char *request_path(const struct request *request) {
+    return request->path;
+}
+
+const char *request_header(const struct request *request, const char *name) {
+    return MHD_lookup_connection_value(request->peer, MHD_HEADER_KIND, name);
+}
+
+struct visitor {
+    bool (*visit)(const char *name, const char *value, void *context);
+    void *context;
+    bool ok;
+};
+
+static enum MHD_Result visit_parameter(void *context, enum MHD_ValueKind kind, const char *name,
+                                       const char *value) {
+    (void)kind;
+    struct visitor *visitor = context;
+    if (name[0] || value) // "?" and "&&" hold no parameter
+        visitor->ok = visitor->visit(name, value ? value : "", visitor->context);
+    return visitor->ok ? MHD_YES : MHD_NO;
+}
+
+bool request_each_parameter(const struct request *request,
+                            bool (*visit)(const char *name, const char *value, void *context),
+                            void *context) {
+    struct visitor visitor = {visit, context, true};
+    MHD_get_connection_values(request->peer, MHD_GET_ARGUMENT_KIND, visit_parameter, &visitor);
+    return visitor.ok;
+}
+
+void request_take_body(struct request *request, size_t max_bytes, const char *flag) {
+    assert(request->http->budget);
+    // A body that the whole budget cannot hold is too large, not early.
+    size_t budget_bytes = service_limits(request->http->budget)->max_bytes;
+    request->max_body_bytes = max_bytes < budget_bytes ? max_bytes : budget_bytes;
+    request->limit_flag = max_bytes < budget_bytes ? flag : "--max-flight-bytes";
+}
+
+const struct buffer *request_body(const struct request *request) {
+    return &request->body;
+}
+
+void request_reply(struct request *request, int code, const char *content_type,
+                   struct buffer *body) {
+    assert(request->code == 0);
+    struct buffer reply = {0};
+    if (body) {
+        reply = *body;
+        *body = (struct buffer){0};
+    }
+    request->code = code;
+    log_debug("%s %s: %d in %.1f ms", request->method, request->path, code,
+              clock_steady_ms() - request->started_ms);
+
+    buffer_fini(&request->body);
+    uncount(request);
+    if (request->http->budget) {
+        service_charge(request->http->budget, reply.size);
+        request->counted_bytes = reply.size;
+    }
+    if (!reply.failed)
+        request->response =
+            MHD_create_response_from_buffer(reply.size, reply.data, MHD_RESPMEM_MUST_FREE);
+    if (!request->response)
+        buffer_fini(&reply);
+    if (content_type)
+        request_add_header(request, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+
+    if (request->suspended) {
+        request->suspended = false;
+        request->connection->answered = true;
+        MHD_resume_connection(request->peer);
+        http_wake(request->http);
+    }
+}
+
+void request_add_header(struct request *request, const char *name, const char *value) {
+    if (request->response)
+        MHD_add_response_header(request->response, name, value);
+}
+
+static enum MHD_Result send_reply(struct request *request) {
+    if (!request->http->keep_alive)
+        request_add_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
+    request->connection->uploading = false;
+    request->connection->answered = true;
+    set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+    if (!request->response)
+        return MHD_NO;
+    return MHD_queue_response(request->peer, (unsigned)request->code, request->response);
+}
+
+// Counts `size` more bytes of the body, or refuses the request.
+static bool count_body(struct request *request, uint64_t size) {
+    struct status status;
+    if (!request->limit_flag) {
+        problem_refuse(request, STATUS_INVALID, "unexpected_body", "%s takes no body here",
+                       request->method);
+    } else if (size > request->max_body_bytes - request->body.size) {
+        problem_refuse(request, STATUS_TOO_LARGE, NULL,
+                       "the body is larger than %zu bytes; send less, or raise %s",
+                       request->max_body_bytes, request->limit_flag);
+    } else if (!service_reserve(request->http->budget, size, &status)) {
+        problem_send(request, &(struct problem){.status = &status, .code = "too_many_bytes"});
+    } else {
+        request->counted_bytes += size;
+    }
+    return request->code == 0;
+}
+
+static enum MHD_Result read_framing(void *context, enum MHD_ValueKind kind, const char *name,
+                                    const char *value) {
+    (void)kind;
+    struct framing *framing = context;
+    if (strcasecmp(name, MHD_HTTP_HEADER_CONTENT_LENGTH) == 0) {
+        framing->lengths++;
+        framing->length = strtoull(value, NULL, 10);
+        framing->odd |= !value[0] || value[strspn(value, "0123456789")];
+    } else if (strcasecmp(name, MHD_HTTP_HEADER_TRANSFER_ENCODING) == 0) {
+        framing->codings++;
+        framing->odd |= strcasecmp(value, "chunked") != 0;
+    }
+    return MHD_YES;
+}
+
+static enum MHD_Result on_headers(struct request *request) {
+    // Old versions of the daemon guess where such a body ends, and a proxy may guess otherwise.
+    struct framing framing = {0};
+    MHD_get_connection_values(request->peer, MHD_HEADER_KIND, read_framing, &framing);
+    if (framing.odd || framing.lengths + framing.codings > 1) {
+        problem_refuse(request, STATUS_INVALID, "invalid_framing",
+                       "send either one Content-Length or Transfer-Encoding: chunked");
+        return send_reply(request);
+    }
+
+    request->http->app.admit(request, request->http->app.context);
+    if (request->code == 0 && framing.length > 0 && count_body(request, framing.length)) {
+        // There is room now. Bytes are counted as they come, so that a promise holds none.
+        uncount(request);
+        buffer_reserve(&request->body, framing.length);
+    }
+    if (request->code != 0 &&
+        (request_header(request, MHD_HTTP_HEADER_EXPECT) || framing.length > MAX_DISCARD_BYTES))
+        return send_reply(request);
+
+    request->connection->uploading = request->connection->progressed = true;
+    set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+    return MHD_YES;
+}
+
+static enum MHD_Result on_chunk(struct request *request, const char *chunk, size_t size) {
+    request->connection->progressed = true;
+    if (request->code != 0 || !count_body(request, size)) {
+        request->discarded_bytes += size;
+        return request->discarded_bytes > MAX_DISCARD_BYTES ? MHD_NO : MHD_YES;
+    }
+    buffer_append(&request->body, chunk, size);
+    if (request->body.failed)
+        problem_refuse(request, STATUS_NO_MEMORY, NULL, "out of memory");
+    return MHD_YES;
+}
+
+// Runs when the body is whole, and again after a late answer.
+static enum MHD_Result on_end(struct request *request) {
+    if (request->code == 0)
+        request->http->app.handle(request, request->http->app.context);
+    if (request->code != 0)
+        return send_reply(request);
+
+    request->connection->uploading = false;
+    set_deadline(request->connection, INFINITY);
+    request->suspended = true;
+    MHD_suspend_connection(request->peer);
+    return MHD_YES;
+}
+
+enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, const char *path,
+                                const char *method, const char *version, const char *chunk,
+                                size_t *chunk_size, void **slot) {
+    (void)version;
+    struct request *request = *slot;
+    if (request) {
+        size_t size = *chunk_size;
+        *chunk_size = 0;
+        return size > 0 ? on_chunk(request, chunk, size) : on_end(request);
+    }
+
+    *slot = request = connection_of(peer) ? malloc(sizeof *request) : NULL;
+    if (!request)
+        return MHD_NO;
+    *request = (struct request){.http = context,
+                                .peer = peer,
+                                .connection = connection_of(peer),
+                                .method = method,
+                                .path = path,
+                                .started_ms = clock_steady_ms()};
+    return on_headers(request);
+}
+
+void request_complete(void *context, struct MHD_Connection *peer, void **slot,
+                      enum MHD_RequestTerminationCode how) {
+    (void)peer, (void)how; // even a reply that "completed" may have gone to a client that left
+    const struct http *http = context;
+    struct request *request = *slot;
+    if (!request)
+        return;
+    *slot = NULL;
+
+    struct connection *connection = request->connection;
+    connection->uploading = connection->answered = connection->owed = false;
+    set_deadline(connection, http->limits.idle_timeout_s);
+    uncount(request);
+    buffer_fini(&request->body);
+    if (request->response)
+        MHD_destroy_response(request->response);
+    free(request);
+}

@@ -1,0 +1,204 @@
+// A request is resolved twice: on its headers, so that a refusal costs no upload, and again with
+// its body, by when the daemon may have begun to drain. That takes microseconds, and leaves
+// nothing to keep in between.
+#include "server/routes.h"
+
+#include <microhttpd.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/version.h"
+#include "server/handlers.h"
+
+enum route_trait {
+    TAKES_JSON = 1 << 0,
+    TAKES_IMAGE = 1 << 1,
+    TAKES_QUERY = 1 << 2, // the handler refuses the parameters that it does not know
+    ANY_PHASE = 1 << 3,   // answers while loading and draining too
+};
+
+struct route {
+    const char *method;
+    const char *path; // "{id}" stands for one segment
+    void (*handle)(const struct call *call);
+    unsigned traits;
+};
+
+static void handle_index(const struct call *call);
+
+static const struct route routes[] = {
+    {"POST", "/v1/sessions/{id}/frames", handle_frame, TAKES_IMAGE | TAKES_QUERY},
+    {"GET", "/v1/sessions/{id}/tracks", handle_tracks, 0},
+    {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
+    {"GET", "/v1/sessions/{id}", handle_session_get, 0},
+    {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},
+    {"POST", "/v1/sessions", handle_session_put, TAKES_JSON},
+    {"GET", "/v1/sessions", handle_session_list, TAKES_QUERY},
+    {"POST", "/v1/segment", handle_segment, TAKES_IMAGE | TAKES_QUERY},
+    {"GET", "/v1/classes", handle_classes, 0},
+    {"GET", "/v1/info", handle_info, 0},
+    {"GET", "/healthz", handle_health, ANY_PHASE},
+    {"GET", "/readyz", handle_readiness, 0},
+    {"GET", "/", handle_index, 0},
+};
+
+static void handle_index(const struct call *call) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < COUNT_OF(routes); i++)
+        json_array_append_new(list, json_sprintf("%s %s", routes[i].method, routes[i].path));
+    request_reply_json(
+        call->request, 200, "application/json",
+        json_pack("{s:s, s:s, s:o}", "name", "visd", "version", VISD_VERSION, "routes", list));
+}
+
+// A call, and the room for its decoded texts.
+struct resolution {
+    struct call call;
+    struct status status;
+    size_t text_size;
+    char text[CALL_MAX_TEXT_BYTES];
+};
+
+// Returns the percent-decoded copy of `length` bytes, or NULL.
+static const char *decode(struct resolution *resolution, const char *encoded, size_t length) {
+    if (length >= sizeof resolution->text - resolution->text_size) {
+        status_set(&resolution->status, STATUS_INVALID, "the URL is longer than %d bytes",
+                   CALL_MAX_TEXT_BYTES);
+        return NULL;
+    }
+    char *text = resolution->text + resolution->text_size;
+    memcpy(text, encoded, length);
+    text[length] = '\0';
+    resolution->text_size += length + 1;
+    size_t decoded_length = MHD_http_unescape(text);
+    if (decoded_length == strlen(text))
+        return text;
+    status_set(&resolution->status, STATUS_INVALID, "\"%.*s\" holds a NUL byte",
+               (int)MIN(length, 100), encoded);
+    return NULL;
+}
+
+static bool add_parameter(const char *name, const char *value, void *context) {
+    struct resolution *resolution = context;
+    struct call *call = &resolution->call;
+    struct status *status = &resolution->status;
+    if (call->parameter_count == CALL_MAX_PARAMETERS)
+        return FAIL(status, STATUS_INVALID, "more than %d parameters", CALL_MAX_PARAMETERS);
+
+    name = decode(resolution, name, strlen(name));
+    if (!name)
+        return false;
+    value = decode(resolution, value, strlen(value));
+    if (!value)
+        return FAIL_AT(status, "%.100s", name);
+    for (int i = 0; i < call->parameter_count; i++)
+        if (strcmp(call->parameters[i].name, name) == 0)
+            return FAIL(status, STATUS_INVALID, "the parameter \"%.100s\" is given twice", name);
+    call->parameters[call->parameter_count++] = (struct parameter){name, value};
+    return true;
+}
+
+static bool read_url(struct resolution *resolution, const struct route *route) {
+    struct call *call = &resolution->call;
+    const char *hole = strchr(route->path, '{');
+    if (hole) {
+        const char *segment = request_path(call->request) + (hole - route->path);
+        call->id = decode(resolution, segment, strcspn(segment, "/"));
+        if (!call->id)
+            return false;
+    }
+    if (!request_each_parameter(call->request, add_parameter, resolution))
+        return false;
+    if (call->parameter_count > 0 && !(route->traits & TAKES_QUERY))
+        return FAIL(&resolution->status, STATUS_INVALID, "unknown parameter \"%.100s\": %s",
+                    call->parameters[0].name,
+                    route->traits & TAKES_JSON ? "options go in a JSON body"
+                                               : "this route takes none");
+    return true;
+}
+
+static bool path_matches(const char *pattern, const char *path) {
+    while (*pattern) {
+        if (*pattern == '{' && *path && *path != '/') {
+            pattern = strchr(pattern, '}') + 1;
+            path += strcspn(path, "/");
+        } else if (*pattern++ != *path++) {
+            return false;
+        }
+    }
+    return *path == '\0';
+}
+
+// Returns the route, or answers 404 or 405.
+static const struct route *find_route(struct request *request) {
+    const char *path = request_path(request), *method = request_method(request);
+    const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method; // the body is left out later
+    char allowed[64] = "";
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        if (!path_matches(route->path, path))
+            continue;
+        if (strcmp(route->method, wanted) == 0)
+            return route;
+        size_t length = strlen(allowed);
+        snprintf(allowed + length, sizeof allowed - length, "%s%s%s", length > 0 ? ", " : "",
+                 route->method, strcmp(route->method, "GET") == 0 ? ", HEAD" : "");
+    }
+    if (!allowed[0]) {
+        problem_refuse(request, STATUS_NOT_FOUND, "route_not_found",
+                       "there is no route %.200s; GET / lists them", path);
+        return NULL;
+    }
+    struct status status;
+    status_set(&status, STATUS_INVALID, "%.200s takes %s, not %.20s", path, allowed, method);
+    struct problem problem = {.status = &status, .code = "method_not_allowed", .http_status = 405};
+    problem_send(request, &problem);
+    request_add_header(request, "Allow", allowed);
+    return NULL;
+}
+
+// Returns the route of a request that passes every check, and answers any other.
+static const struct route *resolve(struct resolution *resolution, struct request *request,
+                                   const struct api *api) {
+    struct call *call = &resolution->call;
+    *call = (struct call){.request = request, .api = api, .owner = SERVICE_DEFAULT_OWNER};
+    resolution->text_size = 0;
+    if (!origin_check(&api->config->origins, request_header(request, "Host"),
+                      request_header(request, "Origin"), &resolution->status)) {
+        call_refuse(call, &resolution->status, NULL);
+        return NULL;
+    }
+    const struct route *route = find_route(request);
+    if (!route)
+        return NULL;
+
+    bool gated = !(route->traits & ANY_PHASE);
+    if (gated && api->phase == API_LOADING)
+        problem_refuse(request, STATUS_UNAVAILABLE, "loading",
+                       "the model is loading; try again shortly");
+    else if (gated && api->phase == API_DRAINING)
+        problem_refuse(request, STATUS_UNAVAILABLE, "draining",
+                       "the daemon is stopping; try again once it has restarted");
+    else if (!read_url(resolution, route))
+        call_refuse(call, &resolution->status, "invalid_parameter");
+    else
+        return route;
+    return NULL;
+}
+
+void routes_admit(struct request *request, void *context) {
+    const struct api *api = context;
+    struct resolution resolution;
+    const struct route *route = resolve(&resolution, request, api);
+    if (route && route->traits & TAKES_IMAGE)
+        request_take_body(request, api->config->max_image_bytes, "--max-image-bytes");
+    else if (route && route->traits & TAKES_JSON)
+        request_take_body(request, api->config->max_json_bytes, "--max-json-bytes");
+}
+
+void routes_handle(struct request *request, void *context) {
+    struct resolution resolution;
+    const struct route *route = resolve(&resolution, request, context);
+    if (route)
+        route->handle(&resolution.call);
+}

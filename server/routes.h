@@ -1,0 +1,19 @@
+// The API as the transport sees it: one table of routes, and the checks that come before any of
+// them. Belongs to the loop's thread.
+#pragma once
+
+#include "server/server.h"
+
+enum api_phase { API_LOADING, API_READY, API_DRAINING };
+
+// What handlers work with. The server owns it, and moves it through the phases.
+struct api {
+    const struct server_config *config;
+    enum api_phase phase;
+    const struct engine_info *model; // NULL while loading
+    struct service *service;         // NULL while loading
+};
+
+// The two halves of a struct http_app, whose context is a struct api.
+void routes_admit(struct request *request, void *context);
+void routes_handle(struct request *request, void *context);

@@ -1,0 +1,169 @@
+// Loading, serving, draining, closing: each step is started by the callback that ends the one
+// before. The socket stays open while draining, so that probes and new requests get a 503 that
+// says why.
+#include "server/server.h"
+
+#include <assert.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/macros.h"
+#include "server/routes.h"
+
+static const int stop_signals[] = {SIGTERM, SIGINT};
+
+struct server {
+    struct api api;
+    struct http *http;
+    double started_ms, drain_deadline_ms;
+
+    uv_loop_t loop;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_timer_t drain_timer;
+    uv_async_t loaded;
+
+    // The loader's until it is joined.
+    uv_thread_t loader;
+    struct engine *engine;
+    struct status status;
+};
+
+static void close_handles(struct server *server) {
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        uv_close((uv_handle_t *)&server->signals[i], NULL);
+    uv_close((uv_handle_t *)&server->drain_timer, NULL);
+    uv_close((uv_handle_t *)&server->loaded, NULL);
+}
+
+static void on_http_closed(void *context) {
+    struct server *server = context;
+    service_destroy(server->api.service);
+    close_handles(server);
+}
+
+static void on_drained(void *context) {
+    struct server *server = context;
+    uv_timer_stop(&server->drain_timer);
+    http_close(server->http, server->drain_deadline_ms, on_http_closed, server);
+}
+
+// Every frame that was answered is in the store, so leaving abruptly loses none of those.
+static void on_drain_timeout(uv_timer_t *timer) {
+    const struct server *server = timer->loop->data;
+    log_error("frames were still running after %d s (--drain-timeout-s); they get no answer",
+              server->api.config->drain_timeout_s);
+    _exit(EXIT_FAILURE);
+}
+
+// A second signal changes nothing: supervisors often send one to the process and one to its group.
+static void on_signal(uv_signal_t *handle, int number) {
+    (void)number;
+    struct server *server = handle->loop->data;
+    if (server->api.phase == API_LOADING) {
+        log_info("stopped while loading");
+        _exit(EXIT_SUCCESS);
+    }
+    if (server->api.phase == API_DRAINING)
+        return;
+
+    log_info("stopping once the accepted frames are answered");
+    uint64_t timeout_ms = (uint64_t)server->api.config->drain_timeout_s * 1000;
+    server->api.phase = API_DRAINING;
+    server->drain_deadline_ms = clock_steady_ms() + (double)timeout_ms;
+    uv_timer_start(&server->drain_timer, on_drain_timeout, timeout_ms, 0);
+    http_end_keep_alive(server->http);
+    service_drain(server->api.service, on_drained, server);
+}
+
+// Closes a server that never became ready.
+static void give_up(struct server *server) {
+    server->api.phase = API_DRAINING;
+    http_close(server->http, clock_steady_ms(), on_http_closed, server);
+}
+
+static void on_loaded(uv_async_t *handle) {
+    struct server *server = handle->loop->data;
+    struct api *api = &server->api;
+    uv_thread_join(&server->loader);
+    if (server->engine) {
+        struct service_config config = {
+            .engine = server->engine, .state = api->config->state, .limits = api->config->service};
+        api->service = service_create(&server->loop, &config, &server->status);
+    }
+    if (!api->service) {
+        give_up(server);
+        return;
+    }
+    http_count_bytes(server->http, api->service);
+    api->model = engine_info(server->engine);
+    api->phase = API_READY;
+    log_info("ready in %.1f s: %s on %s, %s, %d threads",
+             (clock_steady_ms() - server->started_ms) / 1e3, api->model->model, api->model->device,
+             api->model->precision, api->model->threads);
+}
+
+static void load(void *context) {
+    struct server *server = context;
+    const struct server_config *config = server->api.config;
+    server->engine = config->load(config->context, &server->status);
+    uv_async_send(&server->loaded);
+}
+
+// The usual soft limit of 1,024 descriptors would run out before the connections do.
+static void raise_descriptor_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+// Whether or not it succeeds, the loop then runs to its end.
+static void start(struct server *server) {
+    const struct server_config *config = server->api.config;
+    // None of these can fail on a loop that was made: they share its descriptors.
+    uv_timer_init(&server->loop, &server->drain_timer);
+    uv_async_init(&server->loop, &server->loaded, on_loaded);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_signal_init(&server->loop, &server->signals[i]);
+        uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+    }
+
+    struct http_app app = {routes_admit, routes_handle, &server->api};
+    server->http = http_create(&server->loop, config->socket, &config->http, app, &server->status);
+    if (!server->http) {
+        close_handles(server);
+        return;
+    }
+    config->listening(config->context);
+    int error = uv_thread_create(&server->loader, load, server);
+    if (error != 0) {
+        status_set(&server->status, STATUS_IO, "cannot start a thread: %s", uv_strerror(error));
+        give_up(server);
+    }
+}
+
+bool server_run(const struct server_config *config, struct status *status) {
+    signal(SIGPIPE, SIG_IGN);
+    raise_descriptor_limit();
+    json_object_seed(0); // before there are threads to race for it
+
+    struct server server = {.api = {.config = config}, .started_ms = clock_steady_ms()};
+    int error = uv_loop_init(&server.loop);
+    if (error != 0)
+        return FAIL(status, STATUS_IO, "cannot start the event loop: %s", uv_strerror(error));
+    server.loop.data = &server;
+    start(&server);
+    uv_run(&server.loop, UV_RUN_DEFAULT);
+    error = uv_loop_close(&server.loop);
+    assert(error == 0); // every handle was closed
+    (void)error;
+
+    engine_destroy(server.engine);
+    *status = server.status;
+    return server.api.model != NULL; // it was ready once
+}

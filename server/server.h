@@ -1,0 +1,29 @@
+// The daemon, from its first connection to its exit. It answers probes while the model loads, and
+// on SIGTERM or SIGINT it finishes what it has accepted before it returns.
+#pragma once
+
+#include "server/http.h"
+#include "server/origin.h"
+#include "sessions/service.h"
+
+struct server_config {
+    int socket; // listening; taken over
+    struct origin_policy origins;
+    const char *state; // as in struct service_config
+
+    struct http_limits http;
+    struct service_limits service;
+    size_t max_image_bytes, max_json_bytes;
+    int drain_timeout_s;
+
+    // Called once requests and signals are being handled.
+    void (*listening)(const void *context);
+    // Called on a thread of its own. The server destroys the engine.
+    struct engine *(*load)(const void *context, struct status *status);
+    const void *context;
+};
+
+// Serves on the calling thread until it is told to stop. Fails if the model or the store cannot be
+// opened. Work that cannot be interrupted is not waited for: the process ends, with status 0 if it
+// is stopped while loading and 1 if frames are still running after `drain_timeout_s`.
+bool server_run(const struct server_config *config, struct status *status);
