@@ -7,9 +7,10 @@
 
 #include "proto/rle.h"
 
-// A corner between pixels: (0, 0) is the frame's top left and (width, height) its bottom right.
+// (0, 0) is the frame's top left and (width, height) its bottom right. A point is a corner between
+// pixels or, on a slope, the middle of a pixel's side, so both numbers are multiples of 0.5.
 struct outline_point {
-    int x, y;
+    float x, y;
 };
 
 struct outline_polygon {
