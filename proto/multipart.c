@@ -5,7 +5,12 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_BOUNDARY = 70 }; // RFC 2046
+#include "base/macros.h"
+
+enum {
+    MAX_BOUNDARY = 70, // RFC 2046
+    MAX_QUOTED_NAME = 64,
+};
 
 // Bytes start .. end - 1, with no NUL after them.
 struct text {
@@ -62,17 +67,15 @@ static bool find_parameter(struct text header, const char *name, struct text *va
     return false;
 }
 
-// Moves past a part's headers, and notes whether they give a file name.
-static bool take_headers(struct text *part, bool *named) {
-    *named = false;
-    for (struct text line, name; take_until(part, "\r\n", &line);) {
+// Moves past a part's headers, and gives its Content-Disposition if it has one.
+static bool take_headers(struct text *part, struct text *disposition) {
+    for (struct text line; take_until(part, "\r\n", &line);) {
         if (text_length(line) == 0)
             return true;
         if (take(&line, "Content-Disposition:"))
-            *named = find_parameter(line, "filename=", &name) ||
-                     find_parameter(line, "filename*=", &name);
+            *disposition = line;
     }
-    return false;
+    return text_length(*part) == 0;
 }
 
 // Having met a delimiter, moves past the end of its line. Anything else there makes it content.
@@ -98,24 +101,36 @@ bool multipart_is_form(const char *content_type) {
     return take(&type, "multipart/form-data") && strchr("; \t", *type.start);
 }
 
-// Picks the file from the parts that follow the first delimiter.
-static bool choose_part(struct text body, const char *delimiter, struct text *chosen,
-                        struct status *status) {
-    size_t part_count = 0, file_count = 0;
-    for (bool last = false, named; !last; part_count++) {
-        struct text part;
-        if (!take_part(&body, delimiter, &part, &last))
+// Refuses a part that has no file name, since passing it over would ignore what the user asked for.
+static bool check_is_file(struct text disposition, struct status *status) {
+    struct text name;
+    if (find_parameter(disposition, "filename=", &name) ||
+        find_parameter(disposition, "filename*=", &name))
+        return true;
+    if (!find_parameter(disposition, "name=", &name))
+        name = text_of("");
+    return FAIL(status, STATUS_INVALID,
+                "the form's field \"%.*s\" is not a file; send one file, and put parameters in the "
+                "URL's query",
+                (int)MIN(text_length(name), MAX_QUOTED_NAME), name.start);
+}
+
+// Reads the parts that follow the first delimiter, of which there must be one.
+static bool take_only_part(struct text body, const char *delimiter, struct text *part,
+                           struct status *status) {
+    size_t count = 0;
+    for (bool last = false; !last; count++) {
+        struct text disposition = text_of("");
+        if (!take_part(&body, delimiter, part, &last))
             return FAIL(status, STATUS_INVALID, "the form is cut short: it has no last boundary");
-        if (!take_headers(&part, &named) && text_length(part) > 0)
+        if (!take_headers(part, &disposition))
             return FAIL(status, STATUS_INVALID,
                         "a part of the form has no blank line after its headers");
-        if (named || part_count == 0)
-            *chosen = part;
-        file_count += named;
+        if ((count > 0 || !last) && !check_is_file(disposition, status))
+            return false;
     }
-    if (file_count == 1 || part_count == 1)
-        return true;
-    return FAIL(status, STATUS_INVALID, "the form holds %zu files; send exactly one", file_count);
+    return count == 1 ||
+           FAIL(status, STATUS_INVALID, "the form holds %zu files; send exactly one", count);
 }
 
 bool multipart_find_file(const char *content_type, const uint8_t *body, size_t body_size,
@@ -140,7 +155,7 @@ bool multipart_find_file(const char *content_type, const uint8_t *body, size_t b
         return FAIL(status, STATUS_INVALID, "the form lacks the boundary that Content-Type names");
     if (last)
         return FAIL(status, STATUS_INVALID, "the form is empty");
-    if (!choose_part(rest, delimiter, &part, status))
+    if (!take_only_part(rest, delimiter, &part, status))
         return false;
     *file = (const uint8_t *)part.start;
     *file_size = text_length(part);

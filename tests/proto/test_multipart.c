@@ -25,13 +25,8 @@ Test(multipart, finds_the_file) {
         {FORM, FILE_PART "\r\n--XY--", ""},
         {FORM, FILE_PART "\r\n\r\na--XY\r\n--XYZ\r\n\r\n--XY--", "\r\n\r\na--XY\r\n--XYZ\r\n"},
         {FORM, "before\r\n" FILE_PART "pixels\r\n--XY--\r\nafter", "pixels"},
-        {FORM, FIELD_PART "1\r\n" FILE_PART "pixels\r\n" FIELD_PART "2\r\n--XY--", "pixels"},
         {FORM, FIELD_PART "unnamed\r\n--XY--", "unnamed"},
         {FORM, "--XY \r\n\r\nbare\r\n--XY--", "bare"},
-        {FORM,
-         FIELD_PART
-         "1\r\n--XY\r\ncontent-disposition: form-data; filename*=utf-8''a\r\n\r\nb\r\n--XY--",
-         "b"},
         {"multipart/form-data; charset=utf-8; BOUNDARY=\"a; b\"", "--a; b\r\n\r\nc\r\n--a; b--",
          "c"},
         {FORM "; charset=utf-8", FILE_PART "pixels\r\n--XY--", "pixels"},
@@ -73,14 +68,17 @@ Test(multipart, bad_forms_are_refused_with_the_cause) {
         {FORM, FILE_PART "a", "cut short"},
         {FORM, "--XY\r\npixels\r\n--XY--", "blank line"},
         {FORM, FILE_PART "a\r\n" FILE_PART "b\r\n--XY--", "2 files"},
-        {FORM, FIELD_PART "a\r\n" FIELD_PART "b\r\n--XY--", "0 files"},
+        {FORM, FILE_PART "a\r\n--XY\r\ncontent-disposition: a; filename*=utf-8''b\r\n\r\n--XY--",
+         "2 files"},
+        {FORM, FIELD_PART "1\r\n" FILE_PART "a\r\n--XY--", "field \"x; filename=y\""},
+        {FORM, FILE_PART "a\r\n" FIELD_PART "1\r\n--XY--", "field \"x; filename=y\""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_refusal(cases[i][0], cases[i][1], strlen(cases[i][1]), cases[i][2]);
 }
 
 Test(multipart, a_form_cut_anywhere_is_refused) {
-    const char *body = FILE_PART "pixels\r\n" FIELD_PART "1\r\n--XY--";
+    const char *body = FILE_PART "pixels\r\n--XY--";
     for (size_t size = 0; size < strlen(body); size++)
         expect_refusal(FORM, body, size, "the form");
 }
