@@ -40,7 +40,7 @@ bool model_locate(const char *model, char folder[static PATH_MAX], struct status
                     known_models[0].name, known_models[0].source.id);
     struct hub_model source = {.id = id, .revision = *at ? at + 1 : "main"};
     return hub_fetch(&source, folder, status) ||
-           FAIL_AT(status, "there is no folder %s, so it was taken for a hub id", model);
+           FAIL_AT(status, "not a folder, so taken for a hub id");
 }
 
 struct engine *model_load(const struct flags *flags, struct status *status) {

@@ -258,8 +258,9 @@ static bool read_set(struct coco_set *set, const json_t *root, const char *file,
 
     const char *name = json_string_value(json_object_get(json_array_get(images, 0), "file_name"));
     char *folder = image_folder ? strdup(image_folder) : find_images(file, name ? name : "");
-    bool ok = (folder || FAIL_MEMORY(status)) && read_categories(set, categories, status) &&
-              read_images(set, images, folder, status);
+    set->path = strdup(file);
+    bool ok = ((folder && set->path) || FAIL_MEMORY(status)) &&
+              read_categories(set, categories, status) && read_images(set, images, folder, status);
     free(folder);
     for (size_t i = 0; ok && i < json_array_size(annotations); i++)
         ok = read_annotation(set, json_array_get(annotations, i), status) ||
@@ -291,6 +292,7 @@ void coco_set_fini(struct coco_set *set) {
     }
     for (int i = 0; i < set->category_count; i++)
         free(set->categories[i].name);
+    free(set->path);
     free(set->images);
     free(set->categories);
     *set = (struct coco_set){0};

@@ -24,6 +24,7 @@ struct coco_image {
 };
 
 struct coco_set {
+    char *path;                // of the annotations file
     struct coco_image *images; // by rising id
     int image_count;
     struct coco_category *categories; // by rising id

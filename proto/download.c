@@ -68,7 +68,7 @@ static bool request_init(struct request *request, const char *url, const char *t
 static bool check(const struct request *request, CURLcode result, struct status *status) {
     long answer = 0;
     curl_easy_getinfo(request->curl, CURLINFO_RESPONSE_CODE, &answer);
-    if (result == CURLE_OK)
+    if (result == CURLE_OK || answer == 416) // 416: there is nothing after the bytes in hand
         return true;
     if (answer == 404)
         return FAIL(status, STATUS_NOT_FOUND, "the hub has no such model, revision or file");
