@@ -6,6 +6,8 @@
 #include "proto/rle.h"
 #include "sessions/options.h"
 
+enum { RESULT_SCORE_DECIMALS = 4 }; // in JSON
+
 struct result_instance {
     int64_t track_id;  // 0 for a single image
     int class_id;      // the model's own; in a session, the track's by vote

@@ -3,8 +3,9 @@
 //
 // The service belongs to the thread of its libuv loop: every function here is called there, and
 // every callback runs there. Only service_create and service_destroy block. Each request is
-// answered exactly once, and never before the call that made it has returned. Arguments are copied,
-// apart from an image's bytes, which are borrowed until the answer.
+// answered exactly once, and never before the call that made it has returned (unless there is no
+// memory even for that). Arguments are copied, apart from an image's bytes, which are borrowed
+// until the answer.
 #pragma once
 
 #include <uv.h>

@@ -1,0 +1,111 @@
+// Turns are the ranks of the engine's queue. A frame's turn is one after its session's last, but
+// never one that the engine has passed, so a session earns nothing by having been idle.
+#include "sessions/batcher.h"
+
+#include "base/clock.h"
+#include "sessions/link.h"
+
+static void run_engine(void *engine, void *const *tickets, int count) {
+    struct engine_job *jobs[WORKERS_MAX_BATCH];
+    for (int i = 0; i < count; i++)
+        jobs[i] = &((struct ticket *)tickets[i])->job;
+    double start_ms = clock_steady_ms();
+    engine_run(engine, jobs, count);
+    double model_ms = clock_steady_ms() - start_ms;
+
+    for (int i = 0; i < count; i++) {
+        struct ticket *ticket = tickets[i];
+        ticket->timing.queue_ms = start_ms - ticket->arrived_ms - ticket->timing.decode_ms;
+        ticket->timing.model_ms = model_ms;
+        ticket->reply.status = ticket->job.status;
+        image_fini(&ticket->input);
+    }
+}
+
+struct workers *batcher_create(uv_loop_t *loop, struct service *service, struct status *status) {
+    struct workers_config config = {"visd-engine", 1, service->model->batch_size, run_engine,
+                                    service->engine};
+    return workers_create(loop, &config, status);
+}
+
+static void name_image_failure(struct reply *reply) {
+    if (reply->status.code == STATUS_INVALID)
+        reply->code = "invalid_image";
+}
+
+bool batcher_admit(struct ticket *ticket, const struct image_source *source) {
+    struct image_info *info = &ticket->info;
+    ticket->source = *source;
+    if (!image_probe(source, ticket->service->limits.max_pixels, info, &ticket->reply.status)) {
+        name_image_failure(&ticket->reply);
+        return false;
+    }
+    size_t decoded_bytes = (size_t)info->width * (size_t)info->height * 3;
+    return ticket_reserve(ticket, MAX(decoded_bytes, info->memory_bytes));
+}
+
+static void prepare(struct ticket *ticket) {
+    struct status *status = &ticket->reply.status;
+    struct image *input = &ticket->input;
+    double start_ms = clock_steady_ms();
+    bool ok = image_init(input, input->width, input->height, status) &&
+              image_load(&ticket->source, input, status);
+    if (!ok)
+        name_image_failure(&ticket->reply);
+    else if (ticket->kind == TICKET_FRAME && !ticket->has_digest)
+        ticket->has_digest = order_digest(&ticket->source, &ticket->digest, status);
+    ticket->timing.decode_ms = clock_steady_ms() - start_ms;
+}
+
+bool batcher_prepare(struct ticket *ticket, void (*then)(struct ticket *)) {
+    struct image *input = &ticket->input;
+    engine_input_size(ticket->info.width, ticket->info.height, ticket->options.size, &input->width,
+                      &input->height);
+    if (!ticket_reserve(ticket, (size_t)input->width * (size_t)input->height * 3))
+        return false;
+    ticket_work(ticket, false, prepare, then);
+    return true;
+}
+
+static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket *)) {
+    const struct options *options = &ticket->options;
+    ticket->job = (struct engine_job){
+        .image = &ticket->input,
+        .min_score =
+            ticket->kind == TICKET_FRAME ? link_min_score(options) : (float)options->min_score,
+        .wanted = options->classes,
+    };
+    ticket->then = then;
+    ticket->task = (struct task){.done = ticket_resume, .subject = ticket, .rank = turn};
+}
+
+void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *)) {
+    uint64_t reached = workers_rank_reached(ticket->service->batcher);
+    *turn = MAX(*turn, reached) + 1;
+    aim(ticket, *turn, then);
+    workers_submit(ticket->service->batcher, &ticket->task);
+}
+
+bool batcher_replace(struct ticket *older, struct ticket *newer) {
+    aim(newer, older->task.rank, older->then);
+    return workers_replace(newer->service->batcher, &older->task, &newer->task);
+}
+
+struct tracker_input batcher_findings(const struct ticket *ticket) {
+    return (struct tracker_input){
+        .instances = ticket->job.instances,
+        .instance_count = ticket->job.instance_count,
+        .width = ticket->info.width,
+        .height = ticket->info.height,
+        .options = &ticket->options,
+        .model = ticket->service->model,
+    };
+}
+
+bool batcher_write_reply(struct ticket *ticket) {
+    struct reply *reply = &ticket->reply;
+    reply->result.timing = ticket->timing;
+    reply->result.timing.total_ms = clock_steady_ms() - ticket->arrived_ms;
+    return result_write_json(&reply->result, ticket->kind == TICKET_FRAME ? ticket->key.id : NULL,
+                             ticket->options.mask, &reply->json, &reply->status);
+}

@@ -1,0 +1,32 @@
+// The part of a frame's way that needs no session: decoding on the pool, then the engine. For the
+// loop's thread.
+//
+// The engine's thread takes what is waiting whenever it comes free, and never waits for more. It
+// serves sessions in turns, so one with many frames waiting does not hold up one with a single
+// frame.
+#pragma once
+
+#include "sessions/ticket.h"
+#include "sessions/tracker.h"
+
+struct workers *batcher_create(uv_loop_t *loop, struct service *service, struct status *status);
+
+// Reads the image's header, and reserves its decoded size.
+bool batcher_admit(struct ticket *ticket, const struct image_source *source);
+
+// Decodes and resizes by ticket->options, and calls `then`, failed or not. Returns false, having
+// failed the ticket and begun nothing, if there is no room for the pixels.
+bool batcher_prepare(struct ticket *ticket, void (*then)(struct ticket *));
+
+// Gives a prepared ticket the turn after `*turn`, which its session keeps, and calls `then` once
+// the engine is done with it, failed or not.
+void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *));
+
+// Submits a prepared ticket in the place of an older one, unless the engine has begun that.
+bool batcher_replace(struct ticket *older, struct ticket *newer);
+
+// What the engine found in a ticket's image. Safe on a worker.
+struct tracker_input batcher_findings(const struct ticket *ticket);
+
+// Completes the timing of ticket->reply.result and writes its JSON. Safe on a worker.
+bool batcher_write_reply(struct ticket *ticket);

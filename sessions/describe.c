@@ -1,0 +1,96 @@
+#include "sessions/describe.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "sessions/json.h"
+
+// RFC 3339, in UTC.
+static json_t *describe_time(int64_t utc_ms) {
+    time_t seconds = utc_ms / 1000;
+    struct tm parts;
+    char text[64];
+    if (!gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", &parts))
+        return json_null();
+    return json_sprintf("%s.%03dZ", text, (int)(utc_ms % 1000));
+}
+
+// A track may have been made under a model with other classes.
+static const char *label_of(const struct engine_info *model, int class_id) {
+    int index = class_find(model, class_id);
+    return index >= 0 ? model->classes[index].label : "unknown";
+}
+
+static json_t *add_count(json_t *counts, const char *label, int64_t count) {
+    json_int_t so_far = json_integer_value(json_object_get(counts, label));
+    return json_put(counts, label, json_integer(so_far + count));
+}
+
+static json_t *describe_counts(const struct tracks *tracks, const struct engine_info *model) {
+    json_t *counts = json_object();
+    for (int i = 0; i < tracks->tally_count; i++)
+        counts = add_count(counts, label_of(model, tracks->tallies[i].class_id),
+                           tracks->tallies[i].count);
+    for (int i = 0; i < tracks->count; i++)
+        counts = add_count(counts, label_of(model, tracks->items[i].summary.class_id), 1);
+    return json_pack("{s:o}", "tracks", counts);
+}
+
+json_t *describe_session(const char *id, const struct store_record *record,
+                         const struct state *state, const struct engine_info *model) {
+    json_t *object = json_pack("{s:s}", "id", id);
+    object = json_put(object, "epoch", json_sprintf("%016" PRIx64, (uint64_t)record->epoch));
+    object = json_put(object, "options", options_describe(&state->options, model));
+    object = json_put(object, "last_frame", json_frame_number(state->order.last_frame));
+    object = json_put(object, "frames", json_integer(state->order.frames));
+    object = json_put(object, "counts", describe_counts(&state->tracks, model));
+    return json_put(object, "expires_at", describe_time(record->expires_at_ms));
+}
+
+struct track_row {
+    const struct track_summary *summary;
+    const char *state;
+};
+
+static int by_id(const void *first, const void *second) {
+    const struct track_row *a = first, *b = second;
+    return (a->summary->id > b->summary->id) - (a->summary->id < b->summary->id);
+}
+
+static json_t *describe_track(struct track_row row, const struct engine_info *model) {
+    const struct track_summary *summary = row.summary;
+    json_t *object = json_pack("{s:I, s:s, s:i}", "track_id", (json_int_t)summary->id, "state",
+                               row.state, "class_id", summary->class_id);
+    object = json_put(object, "label", json_string(label_of(model, summary->class_id)));
+    object =
+        json_put(object, "score", json_real(round_to(summary->mean_score, RESULT_SCORE_DECIMALS)));
+    object = json_put(object, "first_frame", json_integer(summary->first_frame));
+    object = json_put(object, "last_frame", json_integer(summary->last_frame));
+    return json_put(object, "frames", json_integer(summary->frames));
+}
+
+json_t *describe_tracks(const struct tracks *tracks, const struct engine_info *model) {
+    struct track_row rows[OPTIONS_MAX_TRACKS + SERVICE_MAX_ENDED];
+    size_t count = 0;
+    for (int i = 0; i < tracks->count; i++)
+        rows[count++] =
+            (struct track_row){&tracks->items[i].summary, tracks->items[i].lost ? "lost" : "live"};
+    for (int i = 0; i < tracks->ended_count; i++)
+        rows[count++] = (struct track_row){&tracks->ended[i], "ended"};
+    qsort(rows, count, sizeof *rows, by_id);
+
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        list = json_push(list, describe_track(rows[i], model));
+    return json_pack("{s:o}", "tracks", list);
+}
+
+json_t *describe_page(const struct store_entry *entries, size_t count, size_t limit) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < MIN(count, limit); i++)
+        list = json_push(list, json_pack("{s:s, s:o}", "id", entries[i].id, "expires_at",
+                                         describe_time(entries[i].expires_at_ms)));
+    return json_pack("{s:o, s:s?}", "sessions", list, "next",
+                     count > limit ? entries[limit - 1].id : NULL);
+}

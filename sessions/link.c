@@ -1,0 +1,177 @@
+// A tracker is two rules that say what a track gains from an instance: one for confident
+// instances, and one for the weak ones, which only the tracks left over may take. Each pass is an
+// optimal assignment.
+//
+// `iou` compares an instance's box with the track's last. `match` compares it with where the track
+// is heading, and their appearances; a close enough likeness does without any overlap.
+#include "sessions/link.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "sessions/assign.h"
+
+// A track starts at min_score, and is kept down to this share of it.
+static const float WEAK_SHARE = 0.5f;
+
+static const float IOU_MIN = 0.2f;            // of the `iou` tracker
+static const float WEAK_MIN_IOU = 0.4f;       // of both trackers
+static const double WEAK_MAX_UNSEEN_MS = 300; // a weak instance revives no track lost for longer
+
+// `match` allows a pair that overlaps and does not look too unlike. Likeness is a cosine.
+static const float MATCH_MIN_IOU = 0.15f;
+static const float LIVE_MIN_LIKENESS = 0.2f;
+static const float LOST_MIN_LIKENESS = 0.45f;
+static const float LIVE_SURE_IOU = 0.6f; // a live track that overlaps this much may look any way
+
+// It also allows a pair that looks alike, is of a like size and is within reach. Distances are in
+// widths and heights of the object.
+static const float RETURN_MIN_LIKENESS = 0.65f;
+static const float RETURN_MAX_AREA_RATIO = 4;
+static const float REACH = 1, REACH_PER_S = 5;
+
+// What an allowed pair gains, beside its overlap.
+static const float LIKENESS_WEIGHT = 1.0f;
+static const float NEARNESS_WEIGHT = 0.3f;
+static const float LIVE_BONUS = 0.15f;
+static const float CLASS_BONUS = 0.1f;
+
+// A track that still looks for its object.
+struct seeker {
+    const struct track *track;
+    int class_index;
+    struct box expected;
+    bool taken;
+};
+
+// A rule returns 0 for a pair that it forbids.
+struct tracker {
+    float (*confident)(const struct seeker *seeker, const struct instance *instance);
+    float (*weak)(const struct seeker *seeker, const struct instance *instance);
+    bool predicts;
+};
+
+static float overlap_confident(const struct seeker *seeker, const struct instance *instance) {
+    float iou = box_iou(seeker->expected, instance->box);
+    return iou >= IOU_MIN ? iou : 0;
+}
+
+static float overlap_weak(const struct seeker *seeker, const struct instance *instance) {
+    if (seeker->track->lost && seeker->track->unseen_ms > WEAK_MAX_UNSEEN_MS)
+        return 0;
+    float iou = box_iou(seeker->expected, instance->box);
+    return iou >= WEAK_MIN_IOU ? iou : 0;
+}
+
+// A track without an embedding looks just alike enough to be found by overlap.
+static float likeness_of(const struct track *track, const struct instance *instance) {
+    if (!track->has_embedding)
+        return LOST_MIN_LIKENESS;
+    float cosine = 0;
+#pragma omp simd reduction(+ : cosine)
+    for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++)
+        cosine += track->embedding[i] * instance->embedding[i];
+    return cosine;
+}
+
+// Between centres, in the boxes' mean width and height.
+static float distance_between(struct box a, struct box b) {
+    float across = (a.left + a.right - b.left - b.right) / (a.right - a.left + b.right - b.left);
+    float down = (a.top + a.bottom - b.top - b.bottom) / (a.bottom - a.top + b.bottom - b.top);
+    return sqrtf(across * across + down * down);
+}
+
+// 1 where the track is expected, falling to 0 at the end of its reach. An object that is not there
+// may have stopped or turned, so the place where it was last seen counts half.
+static float nearness_of(const struct seeker *seeker, struct box box) {
+    float reach = REACH + REACH_PER_S * (float)(seeker->track->unseen_ms / 1000);
+    float ahead = 1 - distance_between(seeker->expected, box) / reach;
+    float behind = 1 - distance_between(seeker->track->box, box) / reach;
+    return MAX(MAX(ahead, behind / 2), 0);
+}
+
+static bool are_of_a_size(struct box a, struct box b) {
+    float first = box_area(a), second = box_area(b);
+    return MAX(first, second) <= RETURN_MAX_AREA_RATIO * MIN(first, second);
+}
+
+static float match_confident(const struct seeker *seeker, const struct instance *instance) {
+    const struct track *track = seeker->track;
+    float iou = box_iou(seeker->expected, instance->box);
+    float nearness = nearness_of(seeker, instance->box);
+    if (iou < MATCH_MIN_IOU && nearness <= 0)
+        return 0;
+
+    float likeness = likeness_of(track, instance);
+    bool follows = iou >= MATCH_MIN_IOU &&
+                   (track->lost ? likeness >= LOST_MIN_LIKENESS
+                                : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
+    bool returns = likeness >= RETURN_MIN_LIKENESS && are_of_a_size(track->box, instance->box);
+    if (!follows && !returns)
+        return 0;
+    return iou + LIKENESS_WEIGHT * MAX(likeness, 0) + NEARNESS_WEIGHT * nearness +
+           (track->lost ? 0 : LIVE_BONUS) +
+           (seeker->class_index == instance->class_index ? CLASS_BONUS : 0);
+}
+
+static float match_weak(const struct seeker *seeker, const struct instance *instance) {
+    return overlap_weak(seeker, instance) > 0 ? match_confident(seeker, instance) : 0;
+}
+
+static const struct tracker trackers[] = {
+    [TRACKER_MATCH] = {match_confident, match_weak, .predicts = true},
+    [TRACKER_IOU] = {overlap_confident, overlap_weak, .predicts = false},
+};
+
+float link_min_score(const struct options *options) {
+    return WEAK_SHARE * (float)options->min_score;
+}
+
+static bool run_pass(float (*rule)(const struct seeker *, const struct instance *),
+                     struct seeker *seekers, int seeker_count, struct sighting *sightings,
+                     int count, struct status *status) {
+    if (count == 0 || seeker_count == 0)
+        return true;
+    float *gains = calloc((size_t)count * (size_t)seeker_count, sizeof *gains);
+    int *chosen = malloc((size_t)count * sizeof *chosen);
+    bool ok = (gains && chosen) || FAIL_MEMORY(status);
+    for (int i = 0; ok && i < count; i++)
+        for (int k = 0; k < seeker_count; k++)
+            gains[i * seeker_count + k] =
+                seekers[k].taken ? 0 : rule(&seekers[k], sightings[i].instance);
+    ok = ok && assign_best(gains, count, seeker_count, chosen, status);
+    for (int i = 0; ok && i < count; i++) {
+        sightings[i].track = chosen[i];
+        if (chosen[i] >= 0)
+            seekers[chosen[i]].taken = true;
+    }
+    free(gains);
+    free(chosen);
+    return ok;
+}
+
+bool link_sightings(const struct tracks *tracks, struct sighting *sightings, int count,
+                    const struct options *options, const struct engine_info *model,
+                    struct status *status) {
+    const struct tracker *tracker = &trackers[options->tracker];
+    struct seeker *seekers = calloc((size_t)tracks->count + 1, sizeof *seekers);
+    if (!seekers)
+        return FAIL_MEMORY(status);
+    for (int i = 0; i < tracks->count; i++) {
+        const struct track *track = &tracks->items[i];
+        seekers[i] = (struct seeker){
+            .track = track,
+            .class_index = class_find(model, track->summary.class_id),
+            .expected =
+                tracker->predicts ? motion_predict(&track->motion, track->unseen_ms) : track->box,
+        };
+    }
+    int confident = 0;
+    while (confident < count && sightings[confident].instance->score >= (float)options->min_score)
+        confident++;
+    bool ok = run_pass(tracker->confident, seekers, tracks->count, sightings, confident, status) &&
+              run_pass(tracker->weak, seekers, tracks->count, sightings + confident,
+                       count - confident, status);
+    free(seekers);
+    return ok;
+}

@@ -1,0 +1,19 @@
+// How a track finds its object among a frame's instances: all that the trackers differ in. Safe on
+// any thread.
+#pragma once
+
+#include "sessions/tracks.h"
+
+// An instance of this frame, on its way to being listed.
+struct sighting {
+    const struct instance *instance;
+    int track; // an index into the tracks, or -1
+};
+
+// The lowest score that can keep a track, which is what to ask the engine for.
+float link_min_score(const struct options *options);
+
+// Gives tracks to sightings, one to one. They come by falling score, with no track yet.
+bool link_sightings(const struct tracks *tracks, struct sighting *sightings, int count,
+                    const struct options *options, const struct engine_info *model,
+                    struct status *status);

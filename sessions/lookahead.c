@@ -1,0 +1,161 @@
+// The engine keeps no state, so a frame can go through it before the frames ahead have been
+// committed. This file foresees their verdicts on a copy of the order. A wrong guess costs only
+// time: the head of the line is judged afresh, and started then if it was passed over here.
+#include "sessions/batcher.h"
+#include "sessions/session.h"
+
+// Frames of one session that may be on their way at once: a batch in the engine and one ready.
+enum { BATCHES_AHEAD = 2 };
+
+static bool is_live(const struct session *session) {
+    return session->state.options.mode == MODE_LIVE;
+}
+
+static void skip(struct ticket *frame) {
+    frame->reply.result = (struct result){.frame = frame->claim.frame,
+                                          .width = frame->info.width,
+                                          .height = frame->info.height,
+                                          .skipped = true};
+    batcher_write_reply(frame);
+    session_finish(&frame->session->line, frame);
+}
+
+static void detected(struct ticket *frame) {
+    struct session *session = frame->session;
+    frame->stage = FRAME_DETECTED;
+    if (ticket_has_failed(frame))
+        session_finish(&session->line, frame);
+    session_advance(session);
+}
+
+// A live frame that waits for the engine gives its place to a newer one that is ready too.
+static bool overtake(struct ticket *frame) {
+    struct ticket *older = TAILQ_PREV(frame, ticket_list, link);
+    while (older && older->kind == TICKET_FRAME && older->stage != FRAME_QUEUED)
+        older = TAILQ_PREV(older, ticket_list, link);
+    if (!older || older->kind != TICKET_FRAME || older->restarts || !batcher_replace(older, frame))
+        return false;
+    skip(older);
+    return true;
+}
+
+static void prepared(struct ticket *frame) {
+    struct session *session = frame->session;
+    frame->stage = FRAME_QUEUED;
+    if (ticket_has_failed(frame))
+        session_finish(&session->line, frame);
+    else if (frame->options.mode != MODE_LIVE || !overtake(frame))
+        batcher_submit(frame, &session->turn, detected);
+    session_advance(session);
+}
+
+bool lookahead_start(struct ticket *frame) {
+    frame->options = frame->session->state.options;
+    if (!batcher_prepare(frame, prepared))
+        return false;
+    frame->stage = FRAME_PREPARING;
+    return true;
+}
+
+// Lack of room is no reason to refuse a frame yet: there may be some when it reaches the head.
+static bool start_early(struct ticket *frame) {
+    if (lookahead_start(frame))
+        return true;
+    frame->reply = (struct reply){0};
+    return false;
+}
+
+// Says whether the frame will be accepted if all goes well, and if so moves the order past it.
+static bool foresee(struct order *order, struct ticket *frame) {
+    enum order_verdict verdict = order_judge(order, &frame->claim);
+    frame->restarts = verdict == ORDER_RESTART;
+    if (verdict != ORDER_NEXT && verdict != ORDER_RESTART)
+        return false;
+    order_accept(order, &frame->claim, (struct digest){0}, &frame->session->state.options);
+    return true;
+}
+
+// The held frame with the lowest number among those that could follow `order`, or NULL.
+static struct ticket *find_ready(const struct session *session, const struct order *order) {
+    struct ticket *lowest = NULL, *frame;
+    TAILQ_FOREACH (frame, &session->held, link)
+        if (order_judge(order, &frame->claim) != ORDER_EARLY &&
+            (!lowest || frame->claim.frame < lowest->claim.frame))
+            lowest = frame;
+    return lowest;
+}
+
+static bool goes_before(const struct ticket *frame, const struct ticket *other) {
+    if (other->session->busy && other == TAILQ_FIRST(&other->session->line))
+        return false;
+    bool both_numbered =
+        frame->claim.frame >= 0 && other->kind == TICKET_FRAME && other->claim.frame >= 0;
+    return frame->arrived_ms < other->arrived_ms ||
+           (both_numbered && frame->claim.frame < other->claim.frame);
+}
+
+// Walks the line, and lets each held frame in once the one that it follows has gone by.
+static void release_held(struct session *session) {
+    struct order order = session->state.order;
+    struct ticket *next = TAILQ_FIRST(&session->line);
+    while (!TAILQ_EMPTY(&session->held)) {
+        struct ticket *ready = find_ready(session, &order);
+        if (ready && (!next || goes_before(ready, next))) {
+            TAILQ_REMOVE(&session->held, ready, link);
+            if (next)
+                TAILQ_INSERT_BEFORE(next, ready, link);
+            else
+                TAILQ_INSERT_TAIL(&session->line, ready, link);
+            // What it follows may yet be skipped, which must not hold it up again.
+            if (is_live(session))
+                ready->claim.after = -1;
+            next = ready;
+        }
+        if (!next)
+            return;
+        if (next->kind == TICKET_FRAME)
+            foresee(&order, next);
+        next = TAILQ_NEXT(next, link);
+    }
+}
+
+// Both modes stop at a PUT or a DELETE, because what follows it may get other options.
+static void start_in_order(struct session *session) {
+    struct order order = session->state.order;
+    int room = BATCHES_AHEAD * session->service->model->batch_size;
+    for (struct ticket *frame = TAILQ_FIRST(&session->line);
+         frame && frame->kind == TICKET_FRAME && room > 0; frame = TAILQ_NEXT(frame, link)) {
+        if (foresee(&order, frame) && frame->stage == FRAME_NEW && !start_early(frame))
+            return;
+        room -= frame->stage == FRAME_PREPARING || frame->stage == FRAME_QUEUED;
+    }
+}
+
+// One frame is prepared at a time, so a flood costs the pool no more than a steady stream. A frame
+// that restarts the numbering is never skipped.
+static void start_newest(struct session *session) {
+    struct order order = session->state.order;
+    struct ticket *newest = NULL;
+    bool preparing = false;
+    for (struct ticket *frame = TAILQ_FIRST(&session->line); frame && frame->kind == TICKET_FRAME;
+         frame = TAILQ_NEXT(frame, link)) {
+        if (foresee(&order, frame) && frame->stage == FRAME_NEW) {
+            if (newest)
+                skip(newest);
+            newest = frame->restarts ? NULL : frame;
+            if (frame->restarts)
+                start_early(frame);
+        }
+        preparing |= frame->stage == FRAME_PREPARING;
+    }
+    if (newest && !preparing)
+        start_early(newest);
+}
+
+void lookahead_run(struct session *session) {
+    release_held(session);
+    if (is_live(session))
+        start_newest(session);
+    else
+        start_in_order(session);
+}

@@ -1,0 +1,295 @@
+// The front door. Each function checks what can be checked at once, and sends the request on: to
+// its session's line if it changes the session, and else straight to the store or the batcher.
+#include "sessions/service.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "sessions/batcher.h"
+#include "sessions/describe.h"
+#include "sessions/json.h"
+#include "sessions/session.h"
+
+enum {
+    DEFAULT_PAGE = 100,
+    KEPT_REPLY_SHARE = 4, // the memory store's replies may take one part in this many of max_bytes
+};
+
+static const char id_letters[] =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-";
+
+static struct service_limits with_defaults(struct service_limits given) {
+    return (struct service_limits){
+        .max_pixels = given.max_pixels ? given.max_pixels : 64000000,
+        .max_waiting = given.max_waiting ? given.max_waiting : 16,
+        .max_sessions = given.max_sessions ? given.max_sessions : 10000,
+        .max_bytes = given.max_bytes ? given.max_bytes : (size_t)1 << 30,
+        .after_ms = given.after_ms ? given.after_ms : 5000,
+    };
+}
+
+static bool start(struct service *service, uv_loop_t *loop, const char *state,
+                  struct status *status) {
+    if (service->model->class_count > OPTIONS_MAX_CLASSES)
+        return FAIL(status, STATUS_UNSUPPORTED, "the model has more than %d classes",
+                    OPTIONS_MAX_CLASSES);
+    struct store_config store = {state, service->limits.max_sessions,
+                                 service->limits.max_bytes / KEPT_REPLY_SHARE};
+    // With a second thread, one huge image does not hold up everybody's frames.
+    struct workers_config pool = {"visd-worker", MAX(service->model->threads, 2), 1,
+                                  ticket_run_work, NULL};
+    service->store = store_open(loop, &store, status);
+    service->pool = service->store ? workers_create(loop, &pool, status) : NULL;
+    service->batcher = service->pool ? batcher_create(loop, service, status) : NULL;
+    return service->batcher != NULL;
+}
+
+struct service *service_create(uv_loop_t *loop, const struct service_config *config,
+                               struct status *status) {
+    struct service *service = calloc(1, sizeof *service);
+    if (!service) {
+        FAIL_MEMORY(status);
+        return NULL;
+    }
+    json_object_seed(0); // before any thread makes JSON
+    service->engine = config->engine;
+    service->model = engine_info(config->engine);
+    service->limits = with_defaults(config->limits);
+    uv_timer_init(loop, &service->timer);
+    service->timer.data = service;
+    if (start(service, loop, config->state, status))
+        return service;
+    service_destroy(service);
+    return NULL;
+}
+
+static void release(uv_handle_t *timer) {
+    free(timer->data);
+}
+
+void service_destroy(struct service *service) {
+    if (!service)
+        return;
+    assert(service->unanswered == 0);
+    store_close(service->store); // first: a session may still be loading, and closes when it has
+    workers_destroy(service->batcher);
+    workers_destroy(service->pool);
+    uv_close((uv_handle_t *)&service->timer, release);
+}
+
+const struct service_limits *service_limits(const struct service *service) {
+    return &service->limits;
+}
+
+static bool blame(struct ticket *ticket, const char *code) {
+    ticket->reply.code = code;
+    return false;
+}
+
+static bool is_id(const char *id) {
+    size_t length = strlen(id);
+    return length <= SERVICE_MAX_NAME && strspn(id, id_letters) == length &&
+           strspn(id, ".") < length;
+}
+
+static void set_key(struct ticket *ticket, const char *owner, const char *id) {
+    assert(strlen(owner) <= SERVICE_MAX_NAME);
+    snprintf(ticket->key.owner, sizeof ticket->key.owner, "%s", owner);
+    snprintf(ticket->key.id, sizeof ticket->key.id, "%s", id);
+}
+
+static bool check_key(struct ticket *ticket, const char *owner, const char *id) {
+    if (!is_id(id)) {
+        FAIL(&ticket->reply.status, STATUS_INVALID,
+             "a session id is 1 to %d letters, digits, dots, underscores and hyphens, and not only "
+             "dots",
+             SERVICE_MAX_NAME);
+        return blame(ticket, "invalid_session_id");
+    }
+    set_key(ticket, owner, id);
+    return true;
+}
+
+static bool check_open(struct ticket *ticket) {
+    if (ticket->service->draining)
+        ticket_fail_draining(ticket);
+    return !ticket->service->draining;
+}
+
+// No option's rule depends on another's value, so the defaults are as good as a session's own.
+static bool check_options(struct ticket *ticket, const json_t *changes, enum options_scope scope) {
+    const struct engine_info *model = ticket->service->model;
+    options_init(&ticket->options, model);
+    return options_apply(&ticket->options, changes, scope, model, &ticket->reply.status) ||
+           blame(ticket, "invalid_option");
+}
+
+static void enqueue_if(bool accepted, struct ticket *ticket) {
+    if (accepted)
+        session_enqueue(ticket);
+    else
+        ticket_answer(ticket);
+}
+
+static bool copy_changes(struct ticket *put, const json_t *changes, bool generated) {
+    put->changes = changes ? json_deep_copy(changes) : json_object();
+    if (generated && !json_is_number(json_object_get(changes, "ttl_s")))
+        put->changes = json_put(put->changes, "ttl_s", json_integer(SERVICE_GENERATED_TTL_S));
+    return put->changes || FAIL_MEMORY(&put->reply.status);
+}
+
+static bool generate_key(struct ticket *put, const char *owner) {
+    uint64_t bits[2];
+    char id[2 * sizeof bits + 1];
+    if (!session_draw_random(bits, sizeof bits, &put->reply.status))
+        return false;
+    snprintf(id, sizeof id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    set_key(put, owner, id);
+    return true;
+}
+
+void service_put(struct service *service, const char *owner, const char *id, const json_t *changes,
+                 struct reply_to to) {
+    struct ticket *put = ticket_create(service, TICKET_PUT, to);
+    if (put)
+        enqueue_if(check_open(put) && (id ? check_key(put, owner, id) : generate_key(put, owner)) &&
+                       check_options(put, changes, OPTIONS_SESSION) &&
+                       copy_changes(put, changes, !id),
+                   put);
+}
+
+void service_delete(struct service *service, const char *owner, const char *id,
+                    struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_DELETE, to);
+    if (ticket)
+        enqueue_if(check_open(ticket) && check_key(ticket, owner, id), ticket);
+}
+
+static bool check_claim(struct ticket *frame, const struct frame_request *given) {
+    return order_claim_init(&frame->claim, given, &frame->reply.status) ||
+           blame(frame, "invalid_parameter");
+}
+
+void service_frame(struct service *service, const char *owner, const char *id,
+                   const struct frame_request *request, struct reply_to to) {
+    struct ticket *frame = ticket_create(service, TICKET_FRAME, to);
+    if (frame)
+        enqueue_if(check_open(frame) && check_key(frame, owner, id) &&
+                       check_claim(frame, request) && batcher_admit(frame, &request->image),
+                   frame);
+}
+
+// The next four run on a worker.
+
+static bool decode_loaded(struct ticket *ticket) {
+    const struct buffer *bytes = &ticket->op.state;
+    struct status status;
+    if (state_decode(&ticket->next, bytes->data, bytes->size, ticket->service->model, &status))
+        return true;
+    ticket_fail_store(ticket, &status);
+    return false;
+}
+
+static void write_session(struct ticket *ticket) {
+    if (decode_loaded(ticket))
+        json_write(describe_session(ticket->key.id, &ticket->op.record, &ticket->next,
+                                    ticket->service->model),
+                   &ticket->reply.json, &ticket->reply.status);
+}
+
+static void write_tracks(struct ticket *ticket) {
+    if (decode_loaded(ticket))
+        json_write(describe_tracks(&ticket->next.tracks, ticket->service->model),
+                   &ticket->reply.json, &ticket->reply.status);
+}
+
+static void write_page(struct ticket *ticket) {
+    const struct store_op *op = &ticket->op;
+    json_write(describe_page((const void *)op->found.data,
+                             op->found.size / sizeof(struct store_entry), (size_t)op->limit - 1),
+               &ticket->reply.json, &ticket->reply.status);
+}
+
+static void fetched(struct ticket *ticket) {
+    if (ticket->op.status.code == STATUS_OK) {
+        ticket_work(ticket, true, ticket->work, ticket_answer);
+    } else {
+        ticket_fail_store(ticket, &ticket->op.status);
+        ticket_answer(ticket);
+    }
+}
+
+// Reads do not wait in a session's line: they show what has been committed.
+static void fetch_if(bool accepted, struct ticket *ticket, enum store_verb verb,
+                     void (*write)(struct ticket *)) {
+    ticket->work = write;
+    if (accepted)
+        ticket_store(ticket, verb, fetched);
+    else
+        ticket_answer(ticket);
+}
+
+void service_get(struct service *service, const char *owner, const char *id, struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_READ, to);
+    if (ticket)
+        fetch_if(check_key(ticket, owner, id), ticket, STORE_LOAD, write_session);
+}
+
+void service_tracks(struct service *service, const char *owner, const char *id,
+                    struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_READ, to);
+    if (ticket)
+        fetch_if(check_key(ticket, owner, id), ticket, STORE_LOAD, write_tracks);
+}
+
+static bool check_page(struct ticket *ticket, const char *owner, const char *cursor, int limit) {
+    struct status *status = &ticket->reply.status;
+    if (cursor && !is_id(cursor))
+        FAIL(status, STATUS_INVALID, "cursor must be the `next` of the page before");
+    else if (limit < 0 || limit > SERVICE_MAX_PAGE)
+        FAIL(status, STATUS_INVALID, "limit must be from 1 to %d", SERVICE_MAX_PAGE);
+    if (ticket_has_failed(ticket))
+        return blame(ticket, "invalid_parameter");
+    set_key(ticket, owner, cursor ? cursor : "");
+    ticket->op.limit = (limit > 0 ? limit : DEFAULT_PAGE) + 1;
+    return true;
+}
+
+void service_list(struct service *service, const char *owner, const char *cursor, int limit,
+                  struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_READ, to);
+    if (ticket)
+        fetch_if(check_page(ticket, owner, cursor, limit), ticket, STORE_LIST, write_page);
+}
+
+// On a worker.
+static void write_image(struct ticket *image) {
+    struct tracker_input input = batcher_findings(image);
+    if (tracker_list_image(&input, &image->reply.result, &image->reply.status))
+        batcher_write_reply(image);
+}
+
+static void image_detected(struct ticket *image) {
+    if (ticket_has_failed(image))
+        ticket_answer(image);
+    else
+        ticket_work(image, true, write_image, ticket_answer);
+}
+
+static void image_prepared(struct ticket *image) {
+    if (ticket_has_failed(image))
+        ticket_answer(image);
+    else
+        batcher_submit(image, &image->service->image_turn, image_detected);
+}
+
+void service_segment(struct service *service, const struct image_source *image,
+                     const json_t *changes, struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_IMAGE, to);
+    if (ticket && !(check_open(ticket) && check_options(ticket, changes, OPTIONS_IMAGE) &&
+                    batcher_admit(ticket, image) && batcher_prepare(ticket, image_prepared)))
+        ticket_answer(ticket);
+}

@@ -1,0 +1,412 @@
+// The head of the line is judged against the committed state, makes a new state beside it, and
+// commits by compare-and-set. Only then does the session take the new state and answer. So a
+// ticket that fails at any point has changed nothing, and one that loses the commit to another
+// process simply stays at the head while the state is loaded again.
+#include "sessions/session.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "sessions/batcher.h"
+#include "sessions/describe.h"
+#include "sessions/json.h"
+
+enum {
+    TICK_MS = 50,
+    LEASE_MS = 1000, // how far a session's expiry is put off, again and again, while frames wait
+};
+
+static bool exists(const struct session *session) {
+    return session->absence.code == STATUS_OK;
+}
+
+void session_finish(struct ticket_list *list, struct ticket *ticket) {
+    TAILQ_REMOVE(list, ticket, link);
+    if (ticket->kind == TICKET_FRAME)
+        ticket->session->frame_count--;
+    else
+        ticket->session->change_count--;
+    ticket_answer(ticket);
+}
+
+// Ends the head's turn, after its trip to a worker or the store.
+static void finish_head(struct ticket *ticket) {
+    struct session *session = ticket->session;
+    session->busy = false;
+    session_finish(&session->line, ticket);
+    session_advance(session);
+}
+
+static void loaded(void *context) {
+    struct session *session = context;
+    struct store_op *load = &session->load;
+    state_fini(&session->state);
+    session->absence = load->status;
+    session->record = load->record;
+    if (exists(session))
+        state_decode(&session->state, load->state.data, load->state.size, session->service->model,
+                     &session->absence);
+    store_op_fini(load);
+    session->busy = false;
+    session->loaded = true;
+    session_advance(session);
+}
+
+static void load(struct session *session) {
+    session->busy = true;
+    session->load = (struct store_op){.verb = STORE_LOAD,
+                                      .key = session->key,
+                                      .now_ms = clock_utc_ms(),
+                                      .done = loaded,
+                                      .context = session};
+    store_submit(session->service->store, &session->load);
+}
+
+static void committed(struct ticket *ticket) {
+    struct session *session = ticket->session;
+    struct store_op *op = &ticket->op;
+    store_op_fini(op);
+    if (op->status.code == STATUS_CONFLICT) {
+        buffer_fini(&ticket->reply.json);
+        result_fini(&ticket->reply.result);
+        state_fini(&ticket->next);
+        session->busy = session->loaded = false;
+        session_advance(session);
+        return;
+    }
+    if (op->status.code == STATUS_OK) {
+        state_fini(&session->state);
+        session->state = ticket->next;
+        ticket->next = (struct state){0};
+        session->record = op->record;
+        session->absence.code = STATUS_OK;
+    } else {
+        ticket_fail_store(ticket, &op->status);
+    }
+    finish_head(ticket);
+}
+
+static int64_t expiry_of(const struct state *state) {
+    return clock_utc_ms() + (int64_t)state->options.ttl_s * 1000;
+}
+
+static void commit_frame(struct ticket *frame) {
+    if (ticket_has_failed(frame)) {
+        finish_head(frame);
+        return;
+    }
+    service_charge(frame->service, frame->reply.json.size);
+    frame->charge += frame->reply.json.size;
+    frame->op.record = frame->session->record;
+    frame->op.record.expires_at_ms = expiry_of(&frame->next);
+    frame->op.reply = &frame->reply.json;
+    frame->op.serial = frame->session->state.order.frames;
+    ticket_store(frame, STORE_COMMIT, committed);
+}
+
+// On a worker.
+static void track(struct ticket *frame) {
+    const struct state *state = &frame->session->state;
+    const struct engine_info *model = frame->service->model;
+    struct state *next = &frame->next;
+    struct reply *reply = &frame->reply;
+    *next = (struct state){.options = state->options, .order = state->order};
+    struct tracker_input input = batcher_findings(frame);
+    input.step = order_accept(&next->order, &frame->claim, frame->digest, &frame->options);
+    if (tracker_step(&state->tracks, &input, &next->tracks, &reply->result, &reply->status) &&
+        state_encode(next, model, &frame->op.state, &reply->status))
+        batcher_write_reply(frame);
+}
+
+// The caller has put the reason in the reply's status.
+static void blame_order(struct ticket *frame, const char *code) {
+    frame->reply.code = code;
+    frame->reply.has_last_frame = true;
+    frame->reply.last_frame = frame->session->state.order.last_frame;
+}
+
+static void replayed(struct ticket *frame) {
+    struct store_op *op = &frame->op;
+    if (op->status.code == STATUS_OK) {
+        frame->reply.retried = true;
+        frame->reply.json = op->found;
+        op->found = (struct buffer){0};
+    } else if (op->status.code == STATUS_NOT_FOUND) {
+        FAIL(&frame->reply.status, STATUS_CONFLICT,
+             "frame %" PRId64 " is done, but its result is no longer kept; go on with the next",
+             frame->claim.frame);
+        blame_order(frame, "frame_order");
+    } else {
+        ticket_fail_store(frame, &op->status);
+    }
+    finish_head(frame);
+}
+
+// On a worker.
+static void hash(struct ticket *frame) {
+    frame->has_digest = order_digest(&frame->source, &frame->digest, &frame->reply.status);
+}
+
+static void hashed(struct ticket *frame) {
+    struct session *session = frame->session;
+    frame->stage = FRAME_NEW;
+    if (ticket_has_failed(frame))
+        session_finish(&session->line, frame);
+    session_advance(session);
+}
+
+static void serve_past_frame(struct session *session, struct ticket *frame) {
+    const struct order *order = &session->state.order;
+    if (!frame->has_digest) {
+        frame->stage = FRAME_HASHING;
+        ticket_work(frame, true, hash, hashed);
+        return;
+    }
+    frame->op.serial = order_find_retry(order, frame->claim.frame, frame->digest);
+    if (frame->op.serial >= 0) {
+        session->busy = true;
+        frame->op.record = session->record;
+        ticket_store(frame, STORE_READ_REPLY, replayed);
+        return;
+    }
+    FAIL(&frame->reply.status, STATUS_CONFLICT,
+         "this frame is not above the last, %" PRId64 ", nor a retry of one of the last %d; send a "
+         "higher number, or a new restart token if the numbering has begun again",
+         order->last_frame, SERVICE_RETRY_FRAMES);
+    blame_order(frame, "frame_order");
+}
+
+static void serve_frame(struct session *session, struct ticket *frame) {
+    switch (order_judge(&session->state.order, &frame->claim)) {
+    case ORDER_NEXT:
+    case ORDER_RESTART:
+        if (frame->stage == FRAME_NEW) {
+            lookahead_start(frame);
+        } else {
+            session->busy = true;
+            ticket_work(frame, true, track, commit_frame);
+        }
+        break;
+    case ORDER_EARLY: // what it follows was in the line, and has been refused
+        TAILQ_REMOVE(&session->line, frame, link);
+        TAILQ_INSERT_TAIL(&session->held, frame, link);
+        break;
+    case ORDER_PAST:
+        serve_past_frame(session, frame);
+        break;
+    case ORDER_STALE:
+        FAIL(&frame->reply.status, STATUS_CONFLICT,
+             "a later restart token has replaced this one; use a new token for each restart");
+        blame_order(frame, "stale_restart");
+        break;
+    }
+}
+
+bool session_draw_random(void *bytes, size_t size, struct status *status) {
+    int error = uv_random(NULL, NULL, bytes, size, 0, NULL);
+    return error == 0 || FAIL(status, STATUS_IO, "no random numbers: %s", uv_strerror(error));
+}
+
+static void serve_put(struct session *session, struct ticket *put) {
+    const struct engine_info *model = session->service->model;
+    struct status *status = &put->reply.status;
+    struct state *next = &put->next;
+    struct store_record *record = &put->op.record;
+    bool ok;
+    put->reply.created = !exists(session);
+    if (put->reply.created) {
+        state_init(next, model);
+        *record = (struct store_record){0};
+        ok = session_draw_random(&record->epoch, sizeof record->epoch, status);
+    } else {
+        *next = (struct state){.options = session->state.options, .order = session->state.order};
+        *record = session->record;
+        ok = tracks_copy(&next->tracks, &session->state.tracks, 0, status);
+    }
+    ok = ok && options_apply(&next->options, put->changes, OPTIONS_SESSION, model, status);
+    record->expires_at_ms = expiry_of(next);
+    if (ok && state_encode(next, model, &put->op.state, status) &&
+        json_write(describe_session(put->key.id, record, next, model), &put->reply.json, status)) {
+        session->busy = true;
+        ticket_store(put, put->reply.created ? STORE_CREATE : STORE_COMMIT, committed);
+    }
+}
+
+static void deleted(struct ticket *ticket) {
+    if (ticket->op.status.code != STATUS_OK)
+        ticket_fail_store(ticket, &ticket->op.status);
+    ticket->session->loaded = false;
+    finish_head(ticket);
+}
+
+static bool is_away(const struct ticket *ticket) {
+    return ticket->stage != FRAME_NEW && ticket->stage != FRAME_DETECTED;
+}
+
+// Either takes the ticket out of the line, or sends it away, or makes the session busy.
+static void serve(struct session *session, struct ticket *ticket) {
+    enum status_code absence = session->absence.code;
+    bool is_vacant = absence == STATUS_NOT_FOUND || absence == STATUS_EXPIRED;
+    if (ticket->kind == TICKET_DELETE) { // even a session that cannot be read
+        session->busy = true;
+        ticket_store(ticket, STORE_DELETE, deleted);
+        return;
+    }
+    if (ticket->kind == TICKET_PUT && (exists(session) || is_vacant))
+        serve_put(session, ticket);
+    else if (exists(session))
+        serve_frame(session, ticket);
+    else
+        ticket_fail_store(ticket, &session->absence);
+    if (!session->busy && !is_away(ticket) && ticket_has_failed(ticket))
+        session_finish(&session->line, ticket);
+}
+
+// Waiting frames are not idleness, and the store must know, since any process may sweep it.
+static void keep_alive(struct session *session) {
+    int64_t now_ms = clock_utc_ms();
+    if (session->frame_count == 0 || session->record.expires_at_ms - now_ms > LEASE_MS / 2)
+        return;
+    struct store_op *touch = malloc(sizeof *touch);
+    if (!touch)
+        return; // the next tick tries again
+    session->record.expires_at_ms = now_ms + LEASE_MS;
+    *touch = (struct store_op){.verb = STORE_TOUCH,
+                               .key = session->key,
+                               .record = session->record,
+                               .done = free,
+                               .context = touch};
+    store_submit(session->service->store, touch);
+}
+
+static int by_key(const void *first, const void *second) {
+    const struct store_key *a = first, *b = second;
+    int by_id = strcmp(a->id, b->id);
+    return by_id != 0 ? by_id : strcmp(a->owner, b->owner);
+}
+
+static void close_session(struct session *session) {
+    struct service *service = session->service;
+    tdelete(session, &service->sessions_by_key, by_key);
+    LIST_REMOVE(session, link);
+    if (LIST_EMPTY(&service->sessions))
+        uv_timer_stop(&service->timer);
+    state_fini(&session->state);
+    free(session);
+}
+
+void session_advance(struct session *session) {
+    while (session->loaded) {
+        if (exists(session))
+            lookahead_run(session);
+        else if (TAILQ_EMPTY(&session->line))
+            TAILQ_CONCAT(&session->line, &session->held, link); // to be refused
+        struct ticket *head = TAILQ_FIRST(&session->line);
+        if (session->busy || !head || is_away(head))
+            break;
+        serve(session, head);
+    }
+    if (session->loaded && exists(session))
+        keep_alive(session);
+    if (session->busy)
+        return;
+    if (session->frame_count + session->change_count == 0)
+        close_session(session);
+    else if (!session->loaded)
+        load(session);
+}
+
+static void give_up_held(struct session *session) {
+    const struct service *service = session->service;
+    double due_ms = clock_steady_ms() - service->limits.after_ms;
+    for (struct ticket *frame = TAILQ_FIRST(&session->held), *next; frame; frame = next) {
+        next = TAILQ_NEXT(frame, link);
+        if (service->draining) {
+            ticket_fail_draining(frame);
+        } else if (frame->arrived_ms <= due_ms) {
+            FAIL(&frame->reply.status, STATUS_CONFLICT,
+                 "frame %" PRId64 " did not come within %d ms; send it, or send this frame again "
+                 "without after",
+                 frame->claim.after, service->limits.after_ms);
+            blame_order(frame, "after_timeout");
+        } else {
+            continue;
+        }
+        session_finish(&session->held, frame);
+    }
+}
+
+static void tick(uv_timer_t *timer) {
+    struct service *service = timer->data;
+    for (struct session *session = LIST_FIRST(&service->sessions), *next; session; session = next) {
+        next = LIST_NEXT(session, link);
+        if (session->loaded && exists(session)) {
+            give_up_held(session);
+            keep_alive(session);
+        }
+        // What a held frame follows may have gone to another process.
+        if (!session->busy && TAILQ_EMPTY(&session->line) && !TAILQ_EMPTY(&session->held))
+            load(session);
+        session_advance(session);
+    }
+}
+
+static struct session *open_session(struct service *service, const struct store_key *key) {
+    struct session **found = tfind(key, &service->sessions_by_key, by_key);
+    if (found)
+        return *found;
+    struct session *session = calloc(1, sizeof *session);
+    if (!session)
+        return NULL;
+    session->key = *key;
+    session->service = service;
+    TAILQ_INIT(&session->line);
+    TAILQ_INIT(&session->held);
+    if (!tsearch(session, &service->sessions_by_key, by_key)) {
+        free(session);
+        return NULL;
+    }
+    if (LIST_EMPTY(&service->sessions))
+        uv_timer_start(&service->timer, tick, TICK_MS, TICK_MS);
+    LIST_INSERT_HEAD(&service->sessions, session, link);
+    return session;
+}
+
+// There is a place for one ticket that is being served, and for max_waiting behind it. Held frames
+// never take the first, or they could shut out the very frame that they wait for.
+static bool has_room(const struct session *session, const struct ticket *ticket) {
+    int max_waiting = session->service->limits.max_waiting;
+    if (ticket->kind != TICKET_FRAME)
+        return session->change_count <= max_waiting;
+    if (session->frame_count != max_waiting || !TAILQ_EMPTY(&session->line))
+        return session->frame_count <= max_waiting;
+    return ticket->claim.after < 0 || !session->loaded ||
+           order_judge(&session->state.order, &ticket->claim) != ORDER_EARLY;
+}
+
+void session_enqueue(struct ticket *ticket) {
+    struct service *service = ticket->service;
+    struct session *session = open_session(service, &ticket->key);
+    bool is_frame = ticket->kind == TICKET_FRAME;
+    if (!session) {
+        FAIL_MEMORY(&ticket->reply.status);
+    } else if (!has_room(session, ticket)) {
+        FAIL(&ticket->reply.status, STATUS_QUEUE_FULL,
+             "session \"%s\" has %d %s waiting; slow down%s", ticket->key.id,
+             service->limits.max_waiting, is_frame ? "frames" : "changes",
+             is_frame ? ", or set mode to live" : "");
+    } else {
+        ticket->session = session;
+        session->frame_count += is_frame;
+        session->change_count += !is_frame;
+        struct ticket_list *list =
+            is_frame && ticket->claim.after >= 0 ? &session->held : &session->line;
+        TAILQ_INSERT_TAIL(list, ticket, link);
+        session_advance(session);
+        return;
+    }
+    ticket_answer(ticket);
+}

@@ -1,0 +1,46 @@
+// A session while it has work. It is opened by its first ticket, loads its state, serves its line
+// in order, and is freed when the line is empty: an idle session lives in the store alone. For the
+// loop's thread.
+//
+// session.c serves the head of the line, where every verdict is final. lookahead.c starts the
+// frames behind it early, so that the engine never waits for a commit.
+#pragma once
+
+#include "sessions/ticket.h"
+
+struct session {
+    struct store_key key; // first, so that a key can stand for its session in a search
+    struct service *service;
+    LIST_ENTRY(session) link;
+
+    struct ticket_list line; // frames and changes, in the order in which they take effect
+    struct ticket_list held; // frames whose `after` has not arrived
+    int frame_count, change_count;
+    uint64_t turn; // its last at the engine
+
+    bool busy;             // a load or the head's commit is under way, and `state` must stay put
+    bool loaded;           // what follows is as the store had it, or as it was committed since
+    struct status absence; // why there is no state, or STATUS_OK
+    struct store_record record;
+    struct state state;
+    struct store_op load;
+};
+
+// Puts a frame, a PUT or a DELETE in its session's line, or refuses it.
+void session_enqueue(struct ticket *ticket);
+
+// Does all that can be done now. It may free the session.
+void session_advance(struct session *session);
+
+// Takes a ticket out of `list` and answers it.
+void session_finish(struct ticket_list *list, struct ticket *ticket);
+
+// For epochs and generated ids.
+bool session_draw_random(void *bytes, size_t size, struct status *status);
+
+// Moves held frames into the line once what they follow is in it, starts the frames that are likely
+// to be accepted, and in `live` mode skips those that a newer one has overtaken.
+void lookahead_run(struct session *session);
+
+// Sends a frame to be prepared and run. Returns false, having failed it, if there is no room.
+bool lookahead_start(struct ticket *frame);

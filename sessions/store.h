@@ -1,0 +1,85 @@
+// Where sessions live between frames. A store keeps, for each session, its state as opaque bytes,
+// when it expires, and its last replies. It is owned by the loop's thread and never blocks it.
+//
+// Operations take effect in the order in which they were submitted. Those that wait together are
+// written together, and `done` is called only once the write would survive the process.
+#pragma once
+
+#include "base/buffer.h"
+#include "sessions/service.h"
+#include "sessions/workers.h"
+
+struct store_key {
+    char owner[SERVICE_MAX_NAME + 1], id[SERVICE_MAX_NAME + 1];
+};
+
+struct store_record {
+    int64_t epoch;   // drawn when the session is created, so a namesake is never mistaken for it
+    int64_t version; // rises with each commit
+    int64_t expires_at_ms;
+};
+
+// Any of them may fail with STATUS_UNAVAILABLE, and then has changed nothing.
+enum store_verb {
+    // Fills in `record` and `state`, or fails with STATUS_NOT_FOUND or STATUS_EXPIRED.
+    STORE_LOAD,
+    // Writes `record` and `state`. Fails with STATUS_CONFLICT if the session exists and has not
+    // expired, and with STATUS_TOO_LARGE at max_sessions.
+    STORE_CREATE,
+    // Writes `state`, the expiry and `reply`, if any, and raises the version. Fails with
+    // STATUS_CONFLICT unless the epoch and the version are the stored ones: it never creates.
+    STORE_COMMIT,
+    // Puts off the expiry of that epoch, without raising the version.
+    STORE_TOUCH,
+    // Fails as STORE_LOAD does.
+    STORE_DELETE,
+    // Fills `found` with the reply of that epoch and `serial`, or fails with STATUS_NOT_FOUND.
+    STORE_READ_REPLY,
+    // Fills `found` with up to `limit` of struct store_entry: the owner's sessions after key.id.
+    STORE_LIST,
+    // Frees what has expired. The store does this by itself every second.
+    STORE_SWEEP,
+};
+
+struct store_entry {
+    char id[SERVICE_MAX_NAME + 1];
+    int64_t expires_at_ms;
+};
+
+// The store's from store_submit until `done` is called.
+struct store_op {
+    void (*done)(void *context);
+    void *context;
+    enum store_verb verb;
+    struct store_key key;
+    int64_t now_ms; // UTC; what has expired is judged by this
+    struct store_record record;
+    struct buffer state;
+    const struct buffer *reply; // borrowed
+    int64_t serial;             // of the reply; the last SERVICE_RETRY_FRAMES are kept
+    int limit;
+
+    struct status status;
+    struct buffer found;
+    struct task task; // private
+};
+
+void store_op_fini(struct store_op *op);
+
+struct store_config {
+    const char *place; // as service_config.state
+    int max_sessions;
+    size_t max_memory_bytes; // of replies, if they are kept in memory; the oldest make room
+};
+
+struct store;
+
+struct store *store_open(uv_loop_t *loop, const struct store_config *config, struct status *status);
+
+// Finishes what was submitted. Accepts NULL.
+void store_close(struct store *store);
+
+void store_submit(struct store *store, struct store_op *op);
+
+// The bytes of replies that the store holds in memory.
+size_t store_memory_bytes(const struct store *store);

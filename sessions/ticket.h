@@ -1,0 +1,104 @@
+// The service's insides. A ticket is one request on its way from service.c to its reply. Everything
+// belongs to the loop's thread, apart from a ticket that is away at a worker.
+#pragma once
+
+#include "sessions/state.h"
+#include "sessions/store.h"
+
+TAILQ_HEAD(ticket_list, ticket);
+
+struct service {
+    struct engine *engine;
+    const struct engine_info *model;
+    struct service_limits limits;
+    struct store *store;
+    struct workers *pool;    // prepares and tracks frames
+    struct workers *batcher; // runs the engine
+    uint64_t image_turn;     // single images take turns at the engine as if they were one session
+
+    void *sessions_by_key; // those that have work, as a tree for tsearch
+    LIST_HEAD(, session) sessions;
+    uv_timer_t timer; // runs while there are any
+
+    size_t bytes_in_flight;
+    int unanswered;
+    bool draining, checking_drained;
+    void (*drained)(void *context); // NULL once it has been called
+    void *drained_context;
+    struct task drain_check;
+};
+
+enum ticket_kind { TICKET_FRAME, TICKET_IMAGE, TICKET_PUT, TICKET_DELETE, TICKET_READ };
+
+enum frame_stage {
+    FRAME_NEW,
+    FRAME_HASHING,   // away
+    FRAME_PREPARING, // away
+    FRAME_QUEUED,    // away: at the batcher, or in the engine
+    FRAME_DETECTED,  // it has its instances
+};
+
+struct ticket {
+    struct service *service;
+    enum ticket_kind kind;
+    struct store_key key;
+    struct reply_to to;
+    struct reply reply;
+    size_t charge; // its share of the bytes in flight
+
+    struct task task;
+    void (*work)(struct ticket *ticket); // on the pool
+    void (*then)(struct ticket *ticket); // on the loop, after the pool, the engine or the store
+    struct store_op op;
+
+    struct session *session;
+    TAILQ_ENTRY(ticket) link; // in the session's line, or among its held frames
+    json_t *changes;          // of a PUT
+    struct state next;        // what the session becomes if the commit succeeds
+
+    // Of a frame or an image.
+    enum frame_stage stage;
+    struct image_source source;
+    struct image_info info;
+    struct order_claim claim;
+    bool restarts; // it is expected to begin a new numbering
+    bool has_digest;
+    struct digest digest;
+    struct options options; // as they were when it was prepared
+    struct image input;
+    struct engine_job job;
+    double arrived_ms; // on the steady clock
+    struct result_timing timing;
+};
+
+// Answers with STATUS_NO_MEMORY at once, and returns NULL, if there is no memory.
+struct ticket *ticket_create(struct service *service, enum ticket_kind kind, struct reply_to to);
+
+static inline bool ticket_has_failed(const struct ticket *ticket) {
+    return ticket->reply.status.code != STATUS_OK;
+}
+
+// Adds to the ticket's bytes in flight, or fails it.
+bool ticket_reserve(struct ticket *ticket, size_t bytes);
+
+// Calls `work` on the pool and `then` on the loop. Urgent work goes first: it ends a ticket rather
+// than beginning one.
+void ticket_work(struct ticket *ticket, bool urgent, void (*work)(struct ticket *),
+                 void (*then)(struct ticket *));
+
+// Submits ticket->op, whose other fields the caller has set, and calls `then`.
+void ticket_store(struct ticket *ticket, enum store_verb verb, void (*then)(struct ticket *));
+
+// Fails the ticket with the store's reason.
+void ticket_fail_store(struct ticket *ticket, const struct status *status);
+
+void ticket_fail_draining(struct ticket *ticket);
+
+// Sends ticket->reply on a later turn of the loop, and then frees the ticket.
+void ticket_answer(struct ticket *ticket);
+
+// What the pool runs.
+void ticket_run_work(void *context, void *const *tickets, int count);
+
+// A task's `done` that calls its ticket's `then`.
+void ticket_resume(void *ticket);

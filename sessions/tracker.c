@@ -1,0 +1,300 @@
+// One frame of a session, in order: end the tracks whose time is up, set aside duplicates, link,
+// choose which instances to list, render their masks, and only then touch the tracks. So an
+// instance that is not listed in the end leaves no trace, and ids have no gaps.
+#include "sessions/tracker.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "sessions/footprint.h"
+#include "sessions/link.h"
+
+// Two instances of any classes are one object if each has this share of its mask on the other.
+static const float DUPLICATE_SHARE = 0.75f;
+// An instance is a part of a listed one of its class if it has this share of its mask on it.
+static const float PART_SHARE = 0.7f;
+// An instance is not listed if other masks leave it less than this share of its own.
+static const float MIN_VISIBLE_SHARE = 0.15f;
+
+// Each array has room for every instance.
+struct frame {
+    const struct tracker_input *input;
+    struct tracks *tracks;
+    struct result *result;
+    struct footprint *footprints; // by instance
+    struct sighting *candidates;  // by falling score
+    int candidate_count;
+    struct sighting *listed; // the sure ones, then the others; each kind by falling score
+    struct mask *masks;      // of the listed
+    struct rle *rles;        // likewise
+    int listed_count;
+};
+
+static const struct footprint *footprint_of(const struct frame *frame, struct sighting sighting) {
+    return &frame->footprints[sighting.instance - frame->input->instances];
+}
+
+static void end_track(struct frame *frame, int index) {
+    struct result *result = frame->result;
+    result->ended[result->ended_count++] = frame->tracks->items[index].summary.id;
+    tracks_end(frame->tracks, index);
+}
+
+static void end_overdue(struct frame *frame, double elapsed_ms, bool restart) {
+    const struct tracker_input *input = frame->input;
+    for (int i = frame->tracks->count - 1; i >= 0; i--) {
+        struct track *track = &frame->tracks->items[i];
+        if (restart || !track_wait(track, elapsed_ms, input->options) ||
+            !track_keep_wanted(track, input->options, input->model))
+            end_track(frame, i);
+    }
+}
+
+static bool is_duplicate(const struct frame *frame, const struct footprint *footprint) {
+    for (int i = 0; i < frame->candidate_count; i++) {
+        const struct footprint *better = footprint_of(frame, frame->candidates[i]);
+        if (footprint_lies_on(footprint, better, DUPLICATE_SHARE) &&
+            footprint_lies_on(better, footprint, DUPLICATE_SHARE))
+            return true;
+    }
+    return false;
+}
+
+// A box that is not finite would poison a track's motion, and with it the stored state.
+static bool is_usable(const struct instance *instance, const struct options *options) {
+    struct box box = instance->box;
+    return isfinite(box.left + box.top + box.right + box.bottom) && box_area(box) > 0 &&
+           instance->score >= link_min_score(options) && options->classes[instance->class_index];
+}
+
+static void gather_candidates(struct frame *frame) {
+    for (int i = 0; i < frame->input->instance_count; i++) {
+        const struct instance *instance = &frame->input->instances[i];
+        if (!is_usable(instance, frame->input->options))
+            continue;
+        footprint_init(&frame->footprints[i], &instance->mask);
+        if (!is_duplicate(frame, &frame->footprints[i]))
+            frame->candidates[frame->candidate_count++] = (struct sighting){instance, -1};
+    }
+}
+
+static bool is_confident(const struct frame *frame, struct sighting sighting) {
+    return sighting.instance->score >= (float)frame->input->options->min_score;
+}
+
+static bool is_sure(const struct frame *frame, struct sighting sighting) {
+    return is_confident(frame, sighting) && sighting.track >= 0 &&
+           !frame->tracks->items[sighting.track].lost;
+}
+
+static bool is_part(const struct frame *frame, struct sighting sighting) {
+    for (int i = 0; i < frame->listed_count; i++)
+        if (frame->listed[i].instance->class_index == sighting.instance->class_index &&
+            footprint_lies_on(footprint_of(frame, sighting), footprint_of(frame, frame->listed[i]),
+                              PART_SHARE))
+            return true;
+    return false;
+}
+
+static void list(struct frame *frame, struct sighting sighting) {
+    if (frame->listed_count < frame->input->options->max_tracks)
+        frame->listed[frame->listed_count++] = sighting;
+    else
+        frame->result->truncated = true;
+}
+
+// Tracks that go on come before births, which max_tracks cuts first. A part of a listed object
+// neither starts a track, nor revives one, nor keeps one on a weak score.
+static void choose_listed(struct frame *frame) {
+    const struct sighting *candidates = frame->candidates;
+    for (int i = 0; i < frame->candidate_count; i++)
+        if (is_sure(frame, candidates[i]))
+            list(frame, candidates[i]);
+    for (int i = 0; i < frame->candidate_count; i++)
+        if (candidates[i].track >= 0 && !is_sure(frame, candidates[i]) &&
+            !is_part(frame, candidates[i]))
+            list(frame, candidates[i]);
+    for (int i = 0; i < frame->candidate_count; i++)
+        if (candidates[i].track < 0 && is_confident(frame, candidates[i]) &&
+            !is_part(frame, candidates[i]))
+            list(frame, candidates[i]);
+}
+
+// Drops the listed that have next to nothing left. Says whether that set any pixel free.
+static bool drop_hidden(struct frame *frame) {
+    float pixels = (float)frame->input->width * (float)frame->input->height;
+    bool freed = false;
+    int kept = 0;
+    for (int i = 0; i < frame->listed_count; i++) {
+        struct rle rle = frame->rles[i];
+        frame->rles[i] = (struct rle){0};
+        float area = (float)rle_area(&rle);
+        float own_area = footprint_area(footprint_of(frame, frame->listed[i])) * pixels;
+        if (area > 0 && area >= MIN_VISIBLE_SHARE * own_area) {
+            frame->listed[kept] = frame->listed[i];
+            frame->rles[kept++] = rle;
+        } else {
+            freed |= area > 0;
+            rle_fini(&rle);
+        }
+    }
+    frame->listed_count = kept;
+    return freed;
+}
+
+// Rendering again gives a dropped mask's scraps to its neighbours. They can only grow by it, so the
+// second round is the last.
+static bool render_listed(struct frame *frame, struct status *status) {
+    do {
+        for (int i = 0; i < frame->listed_count; i++) {
+            frame->masks[i] = frame->listed[i].instance->mask;
+            rle_fini(&frame->rles[i]);
+        }
+        if (!mask_render_disjoint(frame->masks, (size_t)frame->listed_count, frame->input->width,
+                                  frame->input->height, frame->rles, status))
+            return false;
+    } while (drop_hidden(frame));
+    return true;
+}
+
+// Takes over the mask.
+static void add_instance(struct result *result, int64_t track_id, const struct engine_class *class,
+                         float score, struct rle *mask) {
+    struct box box = rle_box(mask);
+    result->instances[result->instance_count++] = (struct result_instance){
+        .track_id = track_id,
+        .class_id = class->id,
+        .label = class->label,
+        .score = score,
+        .box = {(int)box.left, (int)box.top, (int)(box.right - box.left),
+                (int)(box.bottom - box.top)},
+        .area = rle_area(mask),
+        .mask = *mask,
+    };
+    *mask = (struct rle){0};
+}
+
+static void see_listed(struct frame *frame) {
+    const struct tracker_input *input = frame->input;
+    struct tracks *tracks = frame->tracks;
+    struct result *result = frame->result;
+    for (int i = 0; i < tracks->count; i++)
+        tracks->items[i].lost = true;
+    for (int i = 0; i < frame->listed_count; i++) {
+        struct sighting sighting = frame->listed[i];
+        struct track *track = sighting.track >= 0 ? &tracks->items[sighting.track]
+                                                  : tracks_start(tracks, input->step.frame);
+        if (sighting.track < 0)
+            result->started[result->started_count++] = track->summary.id;
+        track_see(track, sighting.instance, input->step.frame, input->options, input->model);
+        int class_index = class_find(input->model, track->summary.class_id);
+        add_instance(result, track->summary.id, &input->model->classes[class_index],
+                     sighting.instance->score, &frame->rles[i]);
+    }
+}
+
+// Lost tracks count towards max_tracks, and give way to those in sight: the longest lost first.
+static void end_surplus(struct frame *frame) {
+    const struct tracks *tracks = frame->tracks;
+    while (tracks->count > frame->input->options->max_tracks) {
+        int stalest = -1;
+        for (int i = 0; i < tracks->count; i++)
+            if (tracks->items[i].lost &&
+                (stalest < 0 || tracks->items[i].unseen_ms > tracks->items[stalest].unseen_ms))
+                stalest = i;
+        end_track(frame, stalest);
+        frame->result->truncated = true;
+    }
+}
+
+// An id is also the first member of a result_instance.
+static int by_id(const void *first, const void *second) {
+    int64_t a = *(const int64_t *)first, b = *(const int64_t *)second;
+    return (a > b) - (a < b);
+}
+
+static bool track_frame(struct frame *frame, struct status *status) {
+    const struct tracker_input *input = frame->input;
+    end_overdue(frame, input->step.elapsed_ms, input->step.restart);
+    gather_candidates(frame);
+    if (!link_sightings(frame->tracks, frame->candidates, frame->candidate_count, input->options,
+                        input->model, status))
+        return false;
+    choose_listed(frame);
+    if (!render_listed(frame, status))
+        return false;
+    see_listed(frame);
+    end_overdue(frame, 0, false); // those just lost have only lost_ms
+    end_surplus(frame);
+
+    struct result *result = frame->result;
+    qsort(result->instances, (size_t)result->instance_count, sizeof *result->instances, by_id);
+    qsort(result->ended, (size_t)result->ended_count, sizeof *result->ended, by_id);
+    return true;
+}
+
+bool tracker_step(const struct tracks *before, const struct tracker_input *input,
+                  struct tracks *after, struct result *result, struct status *status) {
+    size_t room = (size_t)input->instance_count + 1;
+    *after = (struct tracks){0};
+    *result = (struct result){
+        .frame = input->step.frame,
+        .time_ms = input->step.time_ms,
+        .width = input->width,
+        .height = input->height,
+        .instances = calloc(room, sizeof *result->instances),
+        .started = calloc(room, sizeof *result->started),
+        .ended = calloc((size_t)before->count + 1, sizeof *result->ended),
+    };
+    struct frame frame = {
+        .input = input,
+        .tracks = after,
+        .result = result,
+        .footprints = calloc(room, sizeof *frame.footprints),
+        .candidates = calloc(room, sizeof *frame.candidates),
+        .listed = calloc(room, sizeof *frame.listed),
+        .masks = calloc(room, sizeof *frame.masks),
+        .rles = calloc(room, sizeof *frame.rles),
+    };
+    bool ok = (result->instances && result->started && result->ended && frame.footprints &&
+               frame.candidates && frame.listed && frame.masks && frame.rles) ||
+              FAIL_MEMORY(status);
+    ok = ok && tracks_copy(after, before, input->instance_count, status) &&
+         track_frame(&frame, status);
+
+    for (int i = 0; i < frame.listed_count; i++)
+        rle_fini(&frame.rles[i]);
+    free(frame.footprints);
+    free(frame.candidates);
+    free(frame.listed);
+    free(frame.masks);
+    free(frame.rles);
+    if (!ok) {
+        tracks_fini(after);
+        result_fini(result);
+    }
+    return ok;
+}
+
+bool tracker_list_image(const struct tracker_input *input, struct result *result,
+                        struct status *status) {
+    *result = (struct result){
+        .frame = -1,
+        .width = input->width,
+        .height = input->height,
+        .instances = calloc((size_t)input->instance_count + 1, sizeof *result->instances),
+    };
+    bool ok = result->instances || FAIL_MEMORY(status);
+    for (int i = 0; ok && i < input->instance_count; i++) {
+        const struct instance *instance = &input->instances[i];
+        struct rle rle = {0};
+        ok = mask_render(&instance->mask, input->width, input->height, &rle, status);
+        if (ok && rle_area(&rle) > 0)
+            add_instance(result, 0, &input->model->classes[instance->class_index], instance->score,
+                         &rle);
+        rle_fini(&rle);
+    }
+    if (!ok)
+        result_fini(result);
+    return ok;
+}

@@ -1,0 +1,24 @@
+// From the engine's instances to a result: with ids for a session's frame, and without for a single
+// image. Pure functions, so detections can be replayed through them; safe on any thread.
+#pragma once
+
+#include "sessions/order.h"
+#include "sessions/tracks.h"
+
+struct tracker_input {
+    const struct instance *instances; // by falling score
+    int instance_count;
+    int width, height;      // of the frame as it was sent
+    struct order_step step; // unused for a single image
+    const struct options *options;
+    const struct engine_info *model;
+};
+
+// Makes the tracks that follow from `before` and one frame, and the frame's result but for its
+// timing. `after` and `result` are overwritten, and are left zeroed on failure.
+bool tracker_step(const struct tracks *before, const struct tracker_input *input,
+                  struct tracks *after, struct result *result, struct status *status);
+
+// Lists each instance whose mask is not empty. Masks may overlap.
+bool tracker_list_image(const struct tracker_input *input, struct result *result,
+                        struct status *status);

@@ -1,0 +1,159 @@
+#include "sessions/tracks.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A track that was seen in the last frame survives this long a gap, however short lost_ms is.
+static const double FRAME_GAP_MS = 1000;
+
+// How long a track's appearance and its vote take to fade to 1/e, and the least and the most that
+// one sighting replaces of its appearance.
+static const double LOOK_MEMORY_MS = 500;
+static const double VOTE_MEMORY_MS = 20000;
+static const float LOOK_MIN_SHARE = 0.02f, LOOK_MAX_SHARE = 0.4f;
+
+void tracks_fini(struct tracks *tracks) {
+    free(tracks->items);
+    free(tracks->tallies);
+    *tracks = (struct tracks){0};
+}
+
+bool tracks_copy(struct tracks *copy, const struct tracks *original, int extra,
+                 struct status *status) {
+    size_t room = (size_t)original->count + (size_t)extra + 1;
+    *copy = *original;
+    copy->items = malloc(room * sizeof *copy->items);
+    copy->tallies = malloc(((size_t)original->tally_count + room) * sizeof *copy->tallies);
+    if (!copy->items || !copy->tallies) {
+        tracks_fini(copy);
+        return FAIL_MEMORY(status);
+    }
+    for (int i = 0; i < original->count; i++)
+        copy->items[i] = original->items[i];
+    for (int i = 0; i < original->tally_count; i++)
+        copy->tallies[i] = original->tallies[i];
+    return true;
+}
+
+struct track *tracks_start(struct tracks *tracks, int64_t frame) {
+    struct track *track = &tracks->items[tracks->count++];
+    *track = (struct track){.summary = {.id = ++tracks->last_id, .first_frame = frame}};
+    return track;
+}
+
+static void tally(struct tracks *tracks, int32_t class_id) {
+    for (int i = 0; i < tracks->tally_count; i++) {
+        if (tracks->tallies[i].class_id == class_id) {
+            tracks->tallies[i].count++;
+            return;
+        }
+    }
+    if (tracks->tally_count < OPTIONS_MAX_CLASSES)
+        tracks->tallies[tracks->tally_count++] = (struct track_tally){class_id, 1};
+}
+
+void tracks_end(struct tracks *tracks, int index) {
+    struct track *track = &tracks->items[index];
+    tally(tracks, track->summary.class_id);
+    if (tracks->ended_count == SERVICE_MAX_ENDED) {
+        tracks->ended_count--;
+        memmove(tracks->ended, tracks->ended + 1, sizeof tracks->ended - sizeof *tracks->ended);
+    }
+    tracks->ended[tracks->ended_count++] = track->summary;
+    tracks->count--;
+    memmove(track, track + 1, (size_t)(tracks->count - index) * sizeof *track);
+}
+
+bool track_wait(struct track *track, double elapsed_ms, const struct options *options) {
+    double patience_ms = track->lost ? options->lost_ms : fmax(options->lost_ms, FRAME_GAP_MS);
+    track->unseen_ms += elapsed_ms;
+    // Steps such as 1000 / 30 ms do not add up exactly.
+    return track->unseen_ms <= patience_ms + 1e-3;
+}
+
+int class_find(const struct engine_info *model, int class_id) {
+    int low = 0, high = model->class_count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (model->classes[middle].id < class_id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < model->class_count && model->classes[low].id == class_id ? low : -1;
+}
+
+static bool elect(struct track *track) {
+    const struct track_vote *leader = &track->votes[0];
+    for (int i = 1; i < TRACK_VOTES; i++)
+        if (track->votes[i].weight > leader->weight)
+            leader = &track->votes[i];
+    if (leader->weight > 0)
+        track->summary.class_id = leader->class_id;
+    return leader->weight > 0;
+}
+
+bool track_keep_wanted(struct track *track, const struct options *options,
+                       const struct engine_info *model) {
+    for (int i = 0; i < TRACK_VOTES; i++) {
+        int index = class_find(model, track->votes[i].class_id);
+        if (index < 0 || !options->classes[index])
+            track->votes[i].weight = 0;
+    }
+    return elect(track);
+}
+
+// A class with no vote yet takes the place of the weakest.
+static void vote(struct track *track, int32_t class_id, float score) {
+    float kept = (float)exp(-track->unseen_ms / VOTE_MEMORY_MS);
+    struct track_vote *own = NULL, *weakest = &track->votes[0];
+    for (int i = 0; i < TRACK_VOTES; i++) {
+        struct track_vote *other = &track->votes[i];
+        other->weight *= kept;
+        if (other->weight > 0 && other->class_id == class_id)
+            own = other;
+        if (other->weight < weakest->weight)
+            weakest = other;
+    }
+    if (!own) {
+        own = weakest;
+        *own = (struct track_vote){.class_id = class_id};
+    }
+    own->weight += fmaxf(score, 1e-6f);
+    elect(track);
+}
+
+static void remember_look(struct track *track, const float *embedding) {
+    float share = -(float)expm1(-track->unseen_ms / LOOK_MEMORY_MS);
+    share = track->has_embedding ? CLAMP(share, LOOK_MIN_SHARE, LOOK_MAX_SHARE) : 1;
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++) {
+        track->embedding[i] += share * (embedding[i] - track->embedding[i]);
+        squares += track->embedding[i] * track->embedding[i];
+    }
+    track->has_embedding = isnormal(squares);
+    for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++)
+        track->embedding[i] = track->has_embedding ? track->embedding[i] / sqrtf(squares) : 0;
+}
+
+void track_see(struct track *track, const struct instance *instance, int64_t frame,
+               const struct options *options, const struct engine_info *model) {
+    struct track_summary *summary = &track->summary;
+    if (summary->frames == 0)
+        motion_init(&track->motion, instance->box);
+    else
+        motion_update(&track->motion, track->unseen_ms, instance->box);
+    vote(track, model->classes[instance->class_index].id, instance->score);
+    // A weak sighting is often half hidden, and so looks like whatever hides it.
+    if (instance->score >= (float)options->min_score || !track->has_embedding)
+        remember_look(track, instance->embedding);
+
+    summary->frames++;
+    summary->last_frame = frame;
+    summary->mean_score += (instance->score - summary->mean_score) / (float)summary->frames;
+    track->box = instance->box;
+    track->unseen_ms = 0;
+    track->lost = false;
+}

@@ -1,0 +1,72 @@
+// A session's tracks, and the life cycle that every tracker shares. A track is born, is live while
+// it is seen and lost while it is not, may return, and ends when it has been lost for too long. Its
+// label is a vote of its sightings. Plain data: safe on any thread.
+#pragma once
+
+#include "sessions/motion.h"
+#include "sessions/service.h"
+
+enum { TRACK_VOTES = 4 }; // classes that one track keeps count of
+
+// What is left of a track when it ends.
+struct track_summary {
+    int64_t id, first_frame, last_frame;
+    int64_t frames;   // in which it was seen
+    int32_t class_id; // the leader of the vote
+    float mean_score;
+};
+
+struct track {
+    struct track_summary summary;
+    bool lost;        // it was not seen in the last frame
+    double unseen_ms; // capture time since its last sighting
+    struct box box;   // as last seen
+    struct motion motion;
+    struct track_vote {
+        int32_t class_id;
+        float weight; // 0 if unused
+    } votes[TRACK_VOTES];
+    bool has_embedding;
+    float embedding[ENGINE_EMBEDDING_SIZE]; // a fading mean of its sightings, of length 1
+};
+
+struct track_tally {
+    int32_t class_id;
+    int64_t count;
+};
+
+// A zeroed struct is a session that has seen nothing.
+struct tracks {
+    int64_t last_id;
+    struct track *items; // live and lost, by rising id
+    int32_t count;
+    struct track_summary ended[SERVICE_MAX_ENDED]; // the latest to end, oldest first
+    int32_t ended_count;
+    struct track_tally *tallies; // all the tracks that have ended, by class
+    int32_t tally_count;
+};
+
+void tracks_fini(struct tracks *tracks);
+
+// Leaves room for `extra` tracks to start, and for every track to end. `copy` is overwritten.
+bool tracks_copy(struct tracks *copy, const struct tracks *original, int extra,
+                 struct status *status);
+
+// Starts a track, in room that tracks_copy left. It is yet to be given its first sighting.
+struct track *tracks_start(struct tracks *tracks, int64_t frame);
+
+// Moves the track at `index` to the ended ones; those after it move up.
+void tracks_end(struct tracks *tracks, int index);
+
+// Lets time pass, and says whether the track is still to be looked for.
+bool track_wait(struct track *track, double elapsed_ms, const struct options *options);
+
+// Drops the votes for classes that are not reported, and says whether any is left.
+bool track_keep_wanted(struct track *track, const struct options *options,
+                       const struct engine_info *model);
+
+void track_see(struct track *track, const struct instance *instance, int64_t frame,
+               const struct options *options, const struct engine_info *model);
+
+// The index of a class among the model's, or -1.
+int class_find(const struct engine_info *model, int class_id);
