@@ -49,10 +49,6 @@ $(BUILD)/visd-blobs: $(CLI_OBJECTS) $(BUILD)/obj/tests/support/blob_engine.o $(B
 $(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(BUILD)/libvisd.a
 	$(LINK) -lcriterion
 
-$(BUILD)/unit-threads: $(call objects,$(call find,tests/sessions tests/server,test_*.c)) \
-		$(SUPPORT_OBJECTS) $(BUILD)/libvisd.a
-	$(LINK) -lcriterion
-
 # Left to themselves, sanitizers print a finding and Criterion still exits with 0.
 SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=1 \
 	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
@@ -64,9 +60,9 @@ check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
 	$(PYTEST)
 
 # Only with the stand-in engine: libgomp is not instrumented, so the real one looks full of races.
-check-threads: $(BUILD)/unit-threads $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
-	$(SANITIZER_OPTIONS) $(BUILD)/unit-threads --jobs $(JOBS)
-	$(PYTEST) -m 'not weights' $(wildcard tests/sessions tests/server)
+# And only through the programs: Criterion's runner crashes under ThreadSanitizer.
+check-threads: $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
+	$(PYTEST) -m 'not weights'
 
 # GCC's shared UBSan library ignores log_path beside ASan's, and conftest.py relies on that option.
 test-asan:
