@@ -1,7 +1,7 @@
 // A mask's edge is a staircase. Blurred, the mask becomes a smooth slope whose height at a pixel
 // tells the distance to the edge, to a fraction of a pixel, and a table turns that height into the
-// opacity of the tint, the outline and a faint shadow that sets the outline off. The work is
-// confined to the mask's box.
+// opacity of the outline and of a faint shadow that sets it off. The tint keeps to the mask's own
+// pixels, so that no thin part is lost. The work is confined to the mask's box.
 #include "proto/overlay.h"
 
 #include <assert.h>
@@ -22,7 +22,7 @@ enum {
 struct brush {
     int radius;    // of one box filter; the blur is two of them each way
     uint32_t full; // the blurred height deep inside a mask
-    uint8_t color_alpha[LEVELS + 1], shadow_alpha[LEVELS + 1];
+    uint8_t line_alpha[LEVELS + 1], shadow_alpha[LEVELS + 1];
 };
 
 // A mask's box with a margin, which may reach outside the frame.
@@ -40,15 +40,14 @@ static float distance_at(float level, int radius) {
 
 static void brush_init(struct brush *brush, const struct image *image) {
     float line_width = CLAMP(sqrtf((float)image->width * image->height) / 370, 1.5f, 12);
-    brush->radius = CLAMP((int)roundf(line_width * 0.55f), 1, MAX_RADIUS);
+    *brush = (struct brush){.radius = CLAMP((int)roundf(line_width * 0.55f), 1, MAX_RADIUS)};
     brush->full = (uint32_t)pow(2 * brush->radius + 1, 4);
-    for (int level = 0; level <= LEVELS; level++) {
+    for (int level = 1; level < LEVELS; level++) {
         float distance = distance_at((float)level / LEVELS, brush->radius);
         // The line lies mostly inside, so that two masks that touch both show theirs.
         float line = CLAMP(line_width / 2 + 0.5f - fabsf(distance - line_width / 4), 0, 1);
-        float under = distance > 0 ? TINT_ALPHA : 0;
         float fade = MAX(1 + distance / (1.4f * line_width), 0);
-        brush->color_alpha[level] = (uint8_t)roundf(under + line * (255 - under));
+        brush->line_alpha[level] = (uint8_t)roundf(line * 255);
         brush->shadow_alpha[level] = distance > 0 ? 0 : (uint8_t)roundf(fade * SHADOW_ALPHA);
     }
 }
@@ -69,11 +68,21 @@ static void box_filter(const uint16_t *restrict in, uint16_t *restrict out, ptrd
     }
 }
 
-static void blur_mask(struct plane *plane, const struct rle *mask, int radius) {
+static void stamp_mask(struct plane *plane, const struct rle *mask) {
     for (struct rle_strip strip = {0}; rle_next_strip(mask, &strip);)
         for (ptrdiff_t y = strip.top; y < strip.bottom; y++)
             plane->heights[(y - plane->top) * plane->width + strip.x - plane->left] = 1;
+}
 
+static void tint_plane(struct image *image, const struct plane *plane, uint32_t color) {
+    const uint16_t *inside = plane->heights;
+    for (ptrdiff_t y = plane->top; y < plane->top + plane->height; y++)
+        for (ptrdiff_t x = plane->left; x < plane->left + plane->width; x++)
+            if (*inside++)
+                overlay_blend(image->pixels + (y * image->width + x) * 3, color, TINT_ALPHA);
+}
+
+static void blur_plane(struct plane *plane, int radius) {
     ptrdiff_t size = (ptrdiff_t)plane->width * plane->height;
     for (int pass = 0; pass < 2; pass++) {
         box_filter(plane->heights, plane->spare, size, 1, radius);
@@ -81,8 +90,8 @@ static void blur_mask(struct plane *plane, const struct rle *mask, int radius) {
     }
 }
 
-static void paint_plane(struct image *image, const struct plane *plane, const struct brush *brush,
-                        uint32_t color) {
+static void outline_plane(struct image *image, const struct plane *plane, const struct brush *brush,
+                          uint32_t color) {
     uint32_t to_level = ((uint32_t)LEVELS << 16) / brush->full;
     int left = MAX(plane->left, 0), right = MIN(plane->left + plane->width, image->width);
     int bottom = MIN(plane->top + plane->height, image->height);
@@ -91,11 +100,10 @@ static void paint_plane(struct image *image, const struct plane *plane, const st
         uint8_t *pixel = image->pixels + (y * image->width + left) * 3;
         for (int x = left; x < right; x++, pixel += 3) {
             uint32_t level = (heights[x - plane->left] * to_level) >> 16;
-            if (level == 0)
-                continue;
             if (brush->shadow_alpha[level])
                 overlay_blend(pixel, 0, brush->shadow_alpha[level]);
-            overlay_blend(pixel, color, brush->color_alpha[level]);
+            if (brush->line_alpha[level])
+                overlay_blend(pixel, color, brush->line_alpha[level]);
         }
     }
 }
@@ -114,8 +122,11 @@ static bool draw_mask(struct image *image, const struct overlay_object *object,
     if (!plane.heights)
         return FAIL_MEMORY(status);
     plane.spare = plane.heights + size;
-    blur_mask(&plane, object->mask, brush->radius);
-    paint_plane(image, &plane, brush, overlay_color(object->track_id));
+    uint32_t color = overlay_color(object->track_id);
+    stamp_mask(&plane, object->mask);
+    tint_plane(image, &plane, color);
+    blur_plane(&plane, brush->radius);
+    outline_plane(image, &plane, brush, color);
     free(plane.heights);
     return true;
 }

@@ -14,7 +14,7 @@ enum { MAX_STEPS_ASIDE = 4 };
 struct chip {
     char name[96], score[16];
     uint32_t color;
-    double font_size;
+    int font_size;
     double name_width; // with its margins; the score takes the rest
     int width, height;
 };
@@ -79,7 +79,7 @@ static struct chip measure_chip(cairo_t *ruler, const struct image *image,
                  object->label, object->track_id);
         snprintf(chip.score, sizeof chip.score, "%.2f", object->score);
     }
-    chip.font_size = fmax(11, round(4 + sqrt((double)image->width * image->height) / 76));
+    chip.font_size = (int)fmax(11, round(4 + sqrt((double)image->width * image->height) / 76));
     for (;; chip.font_size--) {
         chip.name_width = margined_width(ruler, chip.name, chip.font_size);
         chip.width = (int)(chip.name_width + margined_width(ruler, chip.score, chip.font_size));
