@@ -13,9 +13,9 @@ static void on_log(void *source, int level, const char *format, va_list argument
     if (level > AV_LOG_WARNING)
         return;
     if (level <= AV_LOG_ERROR && source && *(const AVClass **)source == avformat_get_class()) {
-        bool *complained = ((AVFormatContext *)source)->opaque;
-        if (complained)
-            *complained = true;
+        struct ffmpeg_watch *watch = ((AVFormatContext *)source)->opaque;
+        if (watch)
+            watch->complained = true;
     }
     char line[512];
     vsnprintf(line, sizeof line, format, arguments);
@@ -32,19 +32,29 @@ void ffmpeg_route_log(void) {
     pthread_once(&once, set_log_callback);
 }
 
-void ffmpeg_watch_demuxer(AVFormatContext *demuxer, bool *complained) {
-    demuxer->opaque = complained;
+static int open_part(AVFormatContext *demuxer, AVIOContext **part, const char *url, int flags,
+                     AVDictionary **options) {
+    struct ffmpeg_watch *watch = demuxer->opaque;
+    int result = watch->open(demuxer, part, url, flags, options);
+    if (result < 0)
+        watch->part_missing = true;
+    return result;
+}
+
+void ffmpeg_watch_demuxer(AVFormatContext *demuxer, struct ffmpeg_watch *watch) {
+    *watch = (struct ffmpeg_watch){.open = demuxer->io_open};
+    demuxer->opaque = watch;
+    demuxer->io_open = open_part;
 }
 
 char *ffmpeg_file_url(const char *path) {
     return av_asprintf("file:%s", path);
 }
 
-bool ffmpeg_check(int result, const char *path, struct status *status) {
-    if (result >= 0)
-        return true;
-    if (result == AVERROR(ENOMEM))
-        return FAIL_MEMORY(status);
-    return FAIL(status, result == AVERROR(ENOENT) ? STATUS_NOT_FOUND : STATUS_IO, "%s: %s", path,
-                av_err2str(result));
+void ffmpeg_report(int error, const char *path, struct status *status) {
+    if (error == AVERROR(ENOMEM))
+        FAIL_MEMORY(status);
+    else
+        status_set(status, error == AVERROR(ENOENT) ? STATUS_NOT_FOUND : STATUS_IO, "%s: %s", path,
+                   av_err2str(error));
 }

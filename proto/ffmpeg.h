@@ -8,12 +8,24 @@
 // Sends FFmpeg's warnings and errors to the debug log. Safe on any thread, any number of times.
 void ffmpeg_route_log(void);
 
-// From now on, sets `*complained` whenever this demuxer logs an error. Several demuxers have no
-// other way to say that a file ends too soon.
-void ffmpeg_watch_demuxer(AVFormatContext *demuxer, bool *complained);
+// Notices the faults that demuxers pass over, or only log.
+struct ffmpeg_watch {
+    bool complained;   // it logged an error, as several do for a file that ends too soon
+    bool part_missing; // it could not open a file that a playlist names
+    int (*open)(AVFormatContext *, AVIOContext **, const char *, int, AVDictionary **); // private
+};
+
+// Call it before the demuxer is opened. `watch` must outlive it.
+void ffmpeg_watch_demuxer(AVFormatContext *demuxer, struct ffmpeg_watch *watch);
 
 // The URL of a local file, whatever its name looks like. Free it with av_free.
 char *ffmpeg_file_url(const char *path);
 
+void ffmpeg_report(int error, const char *path, struct status *status);
+
 // Is true if `result`, from an FFmpeg call about the file at `path`, is not an error.
-bool ffmpeg_check(int result, const char *path, struct status *status);
+static inline bool ffmpeg_check(int result, const char *path, struct status *status) {
+    if (result < 0)
+        ffmpeg_report(result, path, status);
+    return result >= 0;
+}

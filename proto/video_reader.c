@@ -28,10 +28,16 @@ struct video_reader {
 
     bool starts_mid_stream;  // its first packet is no key frame, as in a recorded broadcast
     bool damaged, cut_short; // what will be reported at the end
+    struct ffmpeg_watch watch;
     int read_error;
 };
 
 static bool open_demuxer(struct video_reader *reader, struct status *status) {
+    reader->demuxer = avformat_alloc_context();
+    if (!reader->demuxer)
+        return FAIL_MEMORY(status);
+    ffmpeg_watch_demuxer(reader->demuxer, &reader->watch);
+
     char *url = ffmpeg_file_url(reader->path);
     AVDictionary *options = NULL;
     // The whitelist also binds the files that a playlist names. No pattern: %d is just a name.
@@ -43,7 +49,7 @@ static bool open_demuxer(struct video_reader *reader, struct status *status) {
     av_dict_free(&options);
     av_free(url);
     if (result >= 0) {
-        ffmpeg_watch_demuxer(reader->demuxer, &reader->damaged);
+        reader->watch.complained = false; // a flaw in a header that could be read costs no frame
         result = avformat_find_stream_info(reader->demuxer, NULL);
     }
     if (result == AVERROR_INVALIDDATA || result == AVERROR_EOF || result == AVERROR(EINVAL))
@@ -173,7 +179,9 @@ static void feed_decoder(struct video_reader *reader) {
     } else {
         if (reader->packet_count++ == 0)
             reader->starts_mid_stream = !(packet->flags & AV_PKT_FLAG_KEY);
-        if (packet->flags & AV_PKT_FLAG_CORRUPT)
+        // Broadcast formats also flag the seam between joined files, so there the decoder judges.
+        if (packet->flags & AV_PKT_FLAG_CORRUPT &&
+            !(reader->demuxer->iformat->flags & AVFMT_TS_DISCONT))
             reader->damaged = true;
         if (packet->size == 0) // repeats a frame; a decoder would take it for the end
             return;
@@ -237,7 +245,11 @@ static bool report_end(const struct video_reader *reader, struct status *status)
     status->code = STATUS_OK;
     if (reader->frame_count == 0)
         return FAIL(status, STATUS_INVALID, "%s: no frame could be read", reader->path);
-    if (reader->cut_short || reader->damaged || reader->read_error == AVERROR_INVALIDDATA)
+    if (reader->watch.part_missing)
+        return FAIL(status, STATUS_INVALID,
+                    "%s: a part that it names is missing or is not a local file", reader->path);
+    if (reader->cut_short || reader->damaged || reader->watch.complained ||
+        reader->read_error == AVERROR_INVALIDDATA)
         return FAIL(status, STATUS_INVALID, "%s: %s; %" PRId64 " frames could be read",
                     reader->path, reader->cut_short ? "cut short" : "damaged or cut short",
                     reader->frame_count);

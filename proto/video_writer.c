@@ -12,7 +12,11 @@
 #include "base/macros.h"
 #include "proto/ffmpeg.h"
 
-enum { TICKS_PER_MS = 90, MAX_ENCODER_THREADS = 4 };
+enum {
+    TICKS_PER_MS = 90,
+    MAX_ENCODER_THREADS = 4,
+    MAX_NOMINAL_FPS = 120, // or one short first frame would claim a level that players refuse
+};
 
 struct video_writer {
     const char *path;
@@ -103,7 +107,7 @@ static bool open_encoder(struct video_writer *writer, const struct video_frame *
     encoder->color_primaries = AVCOL_PRI_BT709;
     encoder->color_trc = AVCOL_TRC_BT709;
     encoder->time_base = (AVRational){1, TICKS_PER_MS * 1000};
-    encoder->framerate = av_d2q(1e3 / first->duration_ms, UINT16_MAX);
+    encoder->framerate = av_d2q(fmin(1e3 / first->duration_ms, MAX_NOMINAL_FPS), UINT16_MAX);
     encoder->max_b_frames = 0; // so the last packet is the last frame, and carries its duration
     if (writer->muxer->oformat->flags & AVFMT_GLOBALHEADER)
         encoder->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
