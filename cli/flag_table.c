@@ -26,7 +26,7 @@ const struct flag flag_table[] = {
      .help = "where sessions are kept (default: visd in $XDG_STATE_HOME or ~/.local/state)"},
     {"max-image-bytes", "BYTES", FIELD(BYTES, max_image_bytes), COMMAND_SERVE,
      .help = "the largest body of a frame or an image", .preset = "64MiB", .min = 1, .max = 0x1p32},
-    {"max-pixels", "N", FIELD(INTEGER, max_pixels), COMMAND_SERVE,
+    {"max-pixels", "N", FIELD(INTEGER, max_pixels), COMMAND_SERVE | COMMAND_TRACK,
      .help = "the most pixels in an image", .preset = "64000000", .min = 1, .max = 1e9},
     {"max-json-bytes", "BYTES", FIELD(BYTES, max_json_bytes), COMMAND_SERVE,
      .help = "the largest JSON body", .preset = "64KiB", .min = 1, .max = 0x1p24},
@@ -53,6 +53,17 @@ const struct flag flag_table[] = {
      .help = "how long stopping waits for accepted frames", .preset = "25", .min = 1, .max = 86400},
 
     // track
+    {"out", "FILE", FIELD(TEXT, out), COMMAND_TRACK,
+     .help = "where the results go (default: standard output)"},
+    {"format", "auto|jsonl|ytvis|mots|mot", FIELD(CHOICE, format), COMMAND_TRACK,
+     .help = "auto takes ytvis for .json, mots for .mots, mot for .mot or .csv, and else jsonl",
+     .preset = "auto"},
+    {"overlay", "FILE", FIELD(TEXT, overlay), COMMAND_TRACK,
+     .help = "also writes a video with masks, ids and labels: .mp4, .mov, .mkv or .ts"},
+    {"first-frame", "0|1", FIELD(CHOICE, first_frame), COMMAND_TRACK,
+     .help = "the first frame's number in mots and mot; KITTI counts from 0", .preset = "1"},
+    {"video-id", "N", FIELD(INTEGER, video_id), COMMAND_TRACK, .help = "the video_id in ytvis",
+     .preset = "1", .min = 0, .max = 1e15},
     {"set", "NAME=VALUE", FIELD(LIST, set), COMMAND_TRACK | COMMAND_EVAL,
      .help = "sets an option, such as size=640 or classes=person,car; may be repeated"},
 

@@ -45,6 +45,10 @@ struct flags {
     // track and eval
     const char *out;
     struct flag_list set;
+    const char *overlay;
+    int format; // an enum result_format
+    int first_frame;
+    int64_t video_id;
 
     // train
 
