@@ -8,6 +8,7 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
+    &command_serve,
     &command_track,
     &command_pull,
     NULL,

@@ -23,7 +23,7 @@ void call_refuse(const struct call *call, const struct status *status, const cha
 static void send_failure(struct request *request, const struct reply *reply) {
     struct problem problem = {.status = &reply->status, .code = reply->code};
     if (reply->has_last_frame)
-        problem.last_frame = reply->last_frame < 0 ? json_null() : json_integer(reply->last_frame);
+        problem.last_frame = json_frame_number(reply->last_frame);
     problem_send(request, &problem);
 }
 

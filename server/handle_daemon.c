@@ -20,7 +20,7 @@ static json_t *describe_limits(const struct api *api) {
     const struct server_config *config = api->config;
     const struct service_limits *service = service_limits(api->service);
     // clang-format off
-    return json_pack("{s:I, s:I, s:I, s:I, s:i, s:i, s:i, s:f, s:i, s:i, s:i}",
+    return json_pack("{s:I, s:I, s:I, s:I, s:i, s:i, s:i, s:o, s:i, s:i, s:i}",
                      "max_image_bytes", (json_int_t)config->max_image_bytes,
                      "max_pixels", (json_int_t)service->max_pixels,
                      "max_json_bytes", (json_int_t)config->max_json_bytes,
@@ -28,7 +28,7 @@ static json_t *describe_limits(const struct api *api) {
                      "max_waiting", service->max_waiting,
                      "max_sessions", service->max_sessions,
                      "max_connections", config->http.max_connections,
-                     "after_timeout_s", service->after_ms / 1e3,
+                     "after_timeout_s", json_plain_number(service->after_ms / 1e3),
                      "idle_timeout_s", config->http.idle_timeout_s,
                      "transfer_timeout_s", config->http.transfer_timeout_s,
                      "drain_timeout_s", config->drain_timeout_s);
@@ -55,13 +55,8 @@ void handle_info(const struct call *call) {
 void handle_classes(const struct call *call) {
     const struct engine_info *model = call->api->model;
     json_t *classes = json_array();
-    for (int i = 0; i < model->class_count && classes; i++) {
-        json_t *entry = json_pack("{s:i, s:s}", "class_id", model->classes[i].id, "label",
-                                  model->classes[i].label);
-        if (json_array_append_new(classes, entry) != 0) {
-            json_decref(classes);
-            classes = NULL;
-        }
-    }
+    for (int i = 0; i < model->class_count; i++)
+        classes = json_push(classes, json_pack("{s:i, s:s}", "class_id", model->classes[i].id,
+                                               "label", model->classes[i].label));
     send_document(call, json_pack("{s:o}", "classes", classes));
 }

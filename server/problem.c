@@ -38,17 +38,12 @@ json_t *json_from_bytes(const char *text) {
     return string;
 }
 
-static int append(const char *text, size_t size, void *buffer) {
-    buffer_append(buffer, text, size);
-    return 0;
-}
-
 void request_reply_json(struct request *request, int code, const char *content_type,
                         json_t *document) {
     struct buffer body = {0};
-    if (json_dump_callback(document, append, &body, JSON_COMPACT | JSON_REAL_PRECISION(7)) != 0)
+    struct status status;
+    if (!json_write(document, &body, &status))
         body.failed = true;
-    json_decref(document);
     buffer_append(&body, "\n", 1);
     request_reply(request, code, content_type, &body);
 }

@@ -1,9 +1,8 @@
 // Answers in JSON, and failures as problem details (RFC 9457). Belongs to the loop's thread.
 #pragma once
 
-#include <jansson.h>
-
 #include "server/http.h"
+#include "sessions/json.h"
 
 struct problem {
     const struct status *status;

@@ -46,7 +46,7 @@ static const struct route routes[] = {
 static void handle_index(const struct call *call) {
     json_t *list = json_array();
     for (size_t i = 0; i < COUNT_OF(routes); i++)
-        json_array_append_new(list, json_sprintf("%s %s", routes[i].method, routes[i].path));
+        list = json_push(list, json_sprintf("%s %s", routes[i].method, routes[i].path));
     request_reply_json(
         call->request, 200, "application/json",
         json_pack("{s:s, s:s, s:o}", "name", "visd", "version", VISD_VERSION, "routes", list));

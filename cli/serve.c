@@ -1,0 +1,71 @@
+// visd serve: turns the flags into a listening socket and a server's configuration.
+#include <math.h>
+
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/model.h"
+#include "server/listener.h"
+#include "server/server.h"
+
+struct serving {
+    const struct flags *flags;
+    struct listener listener;
+};
+
+// A script reads this line to learn the port, so it cannot wait in a buffer.
+static void announce(const void *context) {
+    const struct serving *serving = context;
+    puts(serving->listener.url);
+    fflush(stdout);
+    if (!serving->listener.is_loopback)
+        log_warning("anyone who can reach %s can use every session", serving->listener.url);
+}
+
+static struct engine *load(const void *context, struct status *status) {
+    const struct serving *serving = context;
+    return model_load(serving->flags, status);
+}
+
+static enum exit_status run(const struct flags *flags, struct status *status) {
+    struct serving serving = {.flags = flags};
+    if (!listener_open(&serving.listener, flags->host, (int)flags->port, flags->allow_remote,
+                       status))
+        return status->code == STATUS_FORBIDDEN ? EXIT_WRONG_CALL : EXIT_FAILED;
+
+    struct server_config config = {
+        .socket = serving.listener.socket,
+        .origins = {.any_address = !serving.listener.is_loopback,
+                    .own_name = flags->host,
+                    .names = flags->allow_host.items,
+                    .name_count = flags->allow_host.count},
+        .state = flags->state,
+        .http = {.max_connections = (int)flags->max_connections,
+                 .idle_timeout_s = (int)flags->idle_timeout_s,
+                 .transfer_timeout_s = (int)flags->transfer_timeout_s},
+        .service = {.max_pixels = flags->max_pixels,
+                    .max_waiting = (int)flags->max_waiting,
+                    .max_sessions = (int)flags->max_sessions,
+                    .max_bytes = (size_t)flags->max_flight_bytes,
+                    .after_ms = (int)lround(flags->after_timeout_s * 1e3)},
+        .max_image_bytes = (size_t)flags->max_image_bytes,
+        .max_json_bytes = (size_t)flags->max_json_bytes,
+        .drain_timeout_s = (int)flags->drain_timeout_s,
+        .listening = announce,
+        .load = load,
+        .context = &serving,
+    };
+    return server_run(&config, status) ? EXIT_DONE : EXIT_FAILED;
+}
+
+const struct command command_serve = {
+    .name = "serve",
+    .id = COMMAND_SERVE,
+    .summary = "run the daemon",
+    .details = "Serves the HTTP API. It prints its URL once it listens, and /readyz passes once\n"
+               "the model is loaded. SIGTERM or Ctrl-C stops it after the accepted frames are\n"
+               "answered.\n",
+    .examples = "  visd serve\n"
+                "  visd serve --port 0 --state memory\n"
+                "  visd serve --host 0.0.0.0 --allow-remote --allow-host visd.internal\n",
+    .run = run,
+};
