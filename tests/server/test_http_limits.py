@@ -1,0 +1,190 @@
+"""Every limit, and clients that are slow, silent or gone."""
+
+import select
+import socket
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+from serving import (
+    PATIENCE_S,
+    YELLOW,
+    Gate,
+    draw,
+    encode,
+    head,
+    ids,
+    ok,
+    person,
+    problem,
+    read_reply,
+    serve,
+    wait_for,
+)
+
+from conftest import Program
+
+MIB = 1 << 20
+
+
+def test_a_body_may_reach_its_limit_and_not_pass_it(blobs: Program) -> None:
+    png = person()
+    with serve(blobs, "--max-image-bytes", len(png), "--max-json-bytes", 20) as daemon:
+        ok(daemon.segment(png))
+        ok(daemon.segment(iter([png[:9], png[9:]])))
+        for body in (png + b"\0", iter([png, b"\0"])):
+            problem(daemon.segment(body), 413, "too_large", "--max-image-bytes")
+        ok(daemon.request("PUT", "/v1/sessions/a", data=b"{}".ljust(20)), 201)
+        response = daemon.request("PUT", "/v1/sessions/a", data=b"{}".ljust(21))
+        problem(response, 413, "too_large", "--max-json-bytes")
+
+
+def test_a_refusal_reaches_a_client_that_is_still_writing(blobs: Program) -> None:
+    body = bytes(24 * MIB)  # more than the kernel buffers
+    with serve(blobs, "--max-image-bytes", "1MiB") as daemon:
+        problem(daemon.segment(body), 413, "too_large")
+        problem(daemon.segment(iter([body])), 413, "too_large")
+        problem(daemon.request("POST", "/v1/nothing", data=body), 404, "route_not_found")
+        foreign = {"Origin": "http://other.test"}
+        problem(daemon.request("POST", "/v1/segment", data=body, headers=foreign), 403, "forbidden")
+
+
+def test_a_refusal_can_come_before_the_body(blobs: Program) -> None:
+    expect = "Expect: 100-continue"
+    with serve(blobs) as daemon:
+        for headers in ([f"Content-Length: {65 * MIB}", expect], [f"Content-Length: {1 << 40}"]):
+            problem(daemon.exchange(head("POST", "/v1/segment", *headers)), 413, "too_large")
+        size = f"Content-Length: {len(person())}"
+        with daemon.connect(head("POST", "/v1/segment", size, expect)) as connection:
+            assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            connection.sendall(person())
+            ok(read_reply(connection))
+
+
+def test_pixels_and_sessions(blobs: Program) -> None:
+    with serve(blobs, "--max-pixels", 128 * 96, "--max-sessions", 2) as daemon:
+        ok(daemon.segment(person()))
+        problem(daemon.segment(encode(draw(width=129))), 413, "too_large", "129")
+        daemon.create("a")
+        daemon.create("b")
+        problem(daemon.put("c"), 503, "too_many_sessions")
+        ok(daemon.put("a"))
+        daemon.delete("b")
+        daemon.create("c")
+
+
+def test_a_full_queue_pushes_back_on_its_own_session(blobs: Program, tmp_path: Path) -> None:
+    gate = Gate(tmp_path)
+    with serve(blobs, "--max-waiting", 2, env=gate.env) as daemon, ExitStack() as stack:
+        daemon.create("a")
+        daemon.create("b")
+        gate.close()
+        queued = [stack.enter_context(daemon.queue("a", person())) for _ in range(3)]
+        problem(daemon.send("a", person()), 429, "queue_full")
+        queued.append(stack.enter_context(daemon.queue("b", person())))
+        ok(daemon.get("/readyz"))
+        gate.open()
+        assert [ok(read_reply(connection))["frame"] for connection in queued] == [0, 1, 2, 0]
+
+
+def test_uploads_share_one_budget(blobs: Program) -> None:
+    def has_room() -> bool:
+        return daemon.segment(bytes(5 * MIB)).status_code == 415
+
+    promise = head("POST", "/v1/segment", f"Content-Length: {7 * MIB}")
+    timeouts = ("--idle-timeout-s", 3600, "--transfer-timeout-s", 3600)
+    with serve(blobs, "--max-flight-bytes", "8MiB", *timeouts) as daemon:
+        for body in (bytes(9 * MIB), iter([bytes(9 * MIB)])):
+            problem(daemon.segment(body), 413, "too_large", "--max-flight-bytes")
+        with daemon.connect(promise) as hog:
+            assert has_room()  # a promise holds nothing
+            hog.sendall(bytes(4 * MIB))
+            wait_for(lambda: not has_room())
+            problem(daemon.segment(bytes(5 * MIB)), 503, "too_many_bytes")
+            problem(daemon.segment(iter([bytes(5 * MIB)])), 503, "too_many_bytes")
+            ok(daemon.segment(person(), size=96))
+            hog.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+            hog.sendall(b"the close arrives together with this")
+        wait_for(has_room)
+
+
+def test_an_unread_reply_is_counted_until_its_deadline(blobs: Program) -> None:
+    def is_full() -> bool:
+        request = head(
+            "POST", "/v1/segment", f"Content-Length: {255 * MIB}", "Expect: 100-continue"
+        )
+        with daemon.connect(request) as connection:
+            return connection.recv(12) == b"HTTP/1.1 503"
+
+    board = (np.indices((1024, 1024)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
+    body = encode(board.astype(np.uint8))  # half a million polygons: more than the kernel buffers
+    request = head("POST", "/v1/segment?size=1024&mask=polygon", f"Content-Length: {len(body)}")
+    flags = ("--max-flight-bytes", "256MiB", "--max-image-bytes", "256MiB")
+    with (
+        serve(blobs, *flags, "--transfer-timeout-s", 3, "--idle-timeout-s", 3600) as daemon,
+        daemon.connect(request + body) as connection,
+    ):
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        assert is_full()
+        wait_for(lambda: not is_full())
+
+
+def test_a_waiting_client_gets_a_freed_connection(blobs: Program) -> None:
+    with (
+        serve(blobs, "--max-connections", 1, "--idle-timeout-s", 3600) as daemon,
+        daemon.connect(head("GET", "/healthz")) as first,
+    ):
+        ok(read_reply(first))
+        with daemon.connect(head("GET", "/healthz")) as second:
+            time.sleep(0.2)
+            assert not is_readable(second)
+            first.close()
+            ok(read_reply(second))
+
+
+def is_readable(connection: socket.socket) -> bool:
+    return bool(select.select([connection], [], [], 0)[0])
+
+
+def drip_until_dropped(connection: socket.socket) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    with connection, suppress(ConnectionError):
+        while not is_readable(connection):
+            assert time.monotonic() < deadline
+            connection.sendall(b"x")
+            time.sleep(0.1)
+        assert connection.recv(1) == b""
+
+
+def test_silent_and_dripping_clients_are_dropped(blobs: Program) -> None:
+    upload = head("POST", "/v1/sessions/a/frames", "Content-Length: 1000000") + person()
+    with serve(blobs, "--idle-timeout-s", 1, "--transfer-timeout-s", 3600) as daemon:
+        daemon.create("a")
+        with daemon.connect() as silent, daemon.connect(upload) as stalled:
+            drip_until_dropped(daemon.connect(b"GET /healthz HTTP/1.1\r\nX-Slow: "))
+            assert silent.recv(1) == stalled.recv(1) == b""
+        assert daemon.track("a", person())["frame"] == 0
+    with serve(blobs, "--idle-timeout-s", 3600, "--transfer-timeout-s", 1) as daemon:
+        drip_until_dropped(daemon.connect(upload))
+
+
+def test_waiting_for_the_engine_is_not_silence(blobs: Program) -> None:
+    slow = {"BLOB_ENGINE_DELAY_MS": "2500"}
+    with serve(blobs, "--idle-timeout-s", 1, "--transfer-timeout-s", 1, env=slow) as daemon:
+        ok(daemon.segment(person()))
+
+
+def test_the_frame_of_a_client_that_left_can_be_asked_for_again(
+    blobs: Program, tmp_path: Path
+) -> None:
+    gate = Gate(tmp_path)
+    with serve(blobs, env=gate.env) as daemon:
+        daemon.create("a")
+        gate.close()
+        daemon.queue("a", person(), "frame=0").close()
+        gate.wait_until_holding()
+        gate.open()
+        result = daemon.track("a", person(), frame=0)
+        assert (ids(result), result["started"]) == ([1], [1])
+        assert ok(daemon.get("/v1/sessions/a"))["frames"] == 1
