@@ -1,0 +1,238 @@
+// The format is a 64-bit length, a JSON header of that length, then the tensors' bytes. Nothing in
+// the header is trusted: every range is checked against the file and against its own shape.
+#include "proto/safetensors.h"
+
+#include <fcntl.h>
+#include <libavutil/intreadwrite.h>
+#include <libavutil/mem.h>
+#include <libavutil/murmur3.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 4 << 20 };
+
+// Where `name` is, or where it belongs.
+static int place_of(const struct tensors *tensors, const char *name) {
+    int low = 0, high = tensors->count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (strcmp(tensors->items[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct tensor *tensors_find(const struct tensors *tensors, const char *name) {
+    int place = place_of(tensors, name);
+    bool found = place < tensors->count && strcmp(tensors->items[place]->name, name) == 0;
+    return found ? tensors->items[place] : NULL;
+}
+
+static struct tensor *insert(struct tensors *tensors, const char *name, int rank, const int *dims) {
+    struct tensor **items = reallocarray(tensors->items, tensors->count + 1, sizeof(void *));
+    if (!items)
+        return NULL;
+    tensors->items = items;
+    struct tensor *tensor = calloc(1, sizeof *tensor);
+    if (!tensor || !(tensor->name = strdup(name))) {
+        free(tensor);
+        return NULL;
+    }
+    tensor->rank = rank;
+    tensor->count = 1;
+    for (int i = 0; i < TENSOR_MAX_RANK; i++) {
+        tensor->dims[i] = i < rank ? dims[i] : 1;
+        tensor->count *= tensor->dims[i];
+    }
+    int place = place_of(tensors, name);
+    memmove(&items[place + 1], &items[place], (tensors->count++ - place) * sizeof(void *));
+    return items[place] = tensor;
+}
+
+struct tensor *tensors_add(struct tensors *tensors, const char *name, int rank, const int *dims) {
+    struct tensor *tensor = insert(tensors, name, rank, dims);
+    if (!tensor)
+        return NULL;
+    tensor->writable = true;
+    tensor->data = calloc(tensor->count, sizeof(float));
+    return tensor->data ? tensor : NULL;
+}
+
+static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry,
+                        const uint8_t *data, size_t data_bytes, struct status *status) {
+    const char *type;
+    json_t *shape;
+    json_int_t begin, end;
+    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape, "data_offsets",
+                    &begin, &end) != 0 ||
+        !json_is_array(shape) || begin < 0 || end < begin)
+        return FAIL(status, STATUS_INVALID, "its entry in the header is damaged");
+    if ((size_t)end > data_bytes)
+        return FAIL(status, STATUS_INVALID, "the file is cut short");
+    if (strcmp(type, "F32") != 0)
+        return insert(tensors, name, 0, NULL) || FAIL_MEMORY(status);
+
+    int rank = (int)json_array_size(shape), dims[TENSOR_MAX_RANK];
+    if (rank > TENSOR_MAX_RANK)
+        return FAIL(status, STATUS_UNSUPPORTED, "it has more than %d dimensions", TENSOR_MAX_RANK);
+    double bytes = sizeof(float); // exact up to the size of any file, and cannot overflow
+    for (int i = 0; i < rank; i++) {
+        json_int_t dim = json_integer_value(json_array_get(shape, i));
+        dims[i] = dim >= 0 && dim <= INT_MAX ? (int)dim : 0;
+        bytes *= dims[i];
+    }
+    if (bytes != (double)(end - begin) || (uintptr_t)(data + begin) % sizeof(float) != 0)
+        return FAIL(status, STATUS_INVALID, "its shape does not fit its bytes");
+
+    struct tensor *tensor = insert(tensors, name, rank, dims);
+    if (!tensor)
+        return FAIL_MEMORY(status);
+    tensor->data = (float *)(data + begin);
+    return true;
+}
+
+bool tensors_parse(struct tensors *tensors, const uint8_t *bytes, size_t size,
+                   struct status *status) {
+    if (size <= LENGTH_BYTES || bytes[LENGTH_BYTES] != '{' || AV_RL64(bytes) > MAX_HEADER_BYTES)
+        return FAIL(status, STATUS_UNSUPPORTED, "not a safetensors file");
+    size_t header_bytes = AV_RL64(bytes), data_start = LENGTH_BYTES + header_bytes;
+    if (data_start > size)
+        return FAIL(status, STATUS_INVALID, "the file is cut short");
+
+    json_error_t error;
+    json_t *header = json_loadb((const char *)bytes + LENGTH_BYTES, header_bytes,
+                                JSON_REJECT_DUPLICATES, &error);
+    if (!header)
+        return FAIL(status, STATUS_INVALID, "the header is damaged: %s", error.text);
+
+    bool ok = true;
+    const char *name;
+    json_t *entry;
+    json_object_foreach (header, name, entry) {
+        if (strcmp(name, "__metadata__") == 0) {
+            tensors->metadata = json_incref(entry);
+        } else if (!parse_entry(tensors, name, entry, bytes + data_start, size - data_start,
+                                status)) {
+            ok = FAIL_AT(status, "tensor %s", name);
+            break;
+        }
+    }
+    json_decref(header);
+    return ok;
+}
+
+bool tensors_open(struct tensors *tensors, const char *path, struct status *status) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return FAIL_FILE(status, path);
+    struct stat facts;
+    bool ok = fstat(file, &facts) == 0 || FAIL_FILE(status, path);
+    if (ok && (!S_ISREG(facts.st_mode) || facts.st_size == 0))
+        ok = FAIL(status, STATUS_UNSUPPORTED, "%s: not a safetensors file", path);
+    void *mapping = ok ? mmap(NULL, facts.st_size, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+    ok = ok && (mapping != MAP_FAILED || FAIL_FILE(status, path));
+    close(file);
+    if (!ok)
+        return false;
+
+    tensors->mapping = mapping;
+    tensors->mapping_bytes = facts.st_size;
+    return tensors_parse(tensors, mapping, facts.st_size, status) || FAIL_AT(status, "%s", path);
+}
+
+static char *write_header(const struct tensors *tensors) {
+    json_t *header = json_pack("{s:O*}", "__metadata__", tensors->metadata);
+    json_int_t offset = 0;
+    int failures = 0;
+    for (int i = 0; i < tensors->count; i++) {
+        const struct tensor *tensor = tensors->items[i];
+        json_t *shape = json_array();
+        for (int axis = 0; axis < tensor->rank; axis++)
+            failures -= json_array_append_new(shape, json_integer(tensor->dims[axis]));
+        json_int_t end = offset + (json_int_t)(tensor->count * sizeof(float));
+        failures -= json_object_set_new(header, tensor->name,
+                                        json_pack("{s:s, s:o, s:[II]}", "dtype", "F32", "shape",
+                                                  shape, "data_offsets", offset, end));
+        offset = end;
+    }
+    char *text = failures == 0 ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    return text;
+}
+
+bool tensors_save(const struct tensors *tensors, const char *path, struct status *status) {
+    char *header = write_header(tensors);
+    if (!header)
+        return FAIL_MEMORY(status);
+    int padded_bytes = (int)(strlen(header) + 7) / 8 * 8; // with spaces, to align the data
+    uint8_t length[LENGTH_BYTES];
+    AV_WL64(length, padded_bytes);
+
+    struct buffer file = {0};
+    buffer_append(&file, length, sizeof length);
+    buffer_printf(&file, "%-*s", padded_bytes, header);
+    for (int i = 0; i < tensors->count; i++)
+        buffer_append(&file, tensors->items[i]->data, tensors->items[i]->count * sizeof(float));
+    bool ok = file.failed ? FAIL_MEMORY(status) : file_write(path, file.data, file.size, status);
+    buffer_fini(&file);
+    free(header);
+    return ok;
+}
+
+void tensors_fini(struct tensors *tensors) {
+    for (int i = 0; i < tensors->count; i++) {
+        if (tensors->items[i]->writable)
+            free(tensors->items[i]->data);
+        free(tensors->items[i]->name);
+        free(tensors->items[i]);
+    }
+    free(tensors->items);
+    json_decref(tensors->metadata);
+    if (tensors->mapping)
+        munmap(tensors->mapping, tensors->mapping_bytes);
+    *tensors = (struct tensors){0};
+}
+
+const char *tensors_note(const struct tensors *tensors, const char *key) {
+    const char *value = json_string_value(json_object_get(tensors->metadata, key));
+    return value ? value : "";
+}
+
+bool tensors_set_note(struct tensors *tensors, const char *key, const char *value) {
+    if (!tensors->metadata)
+        tensors->metadata = json_object();
+    return json_object_set_new(tensors->metadata, key, json_string(value)) == 0;
+}
+
+bool tensors_hash(const struct tensors *tensors, char hash[TENSORS_HASH_SIZE]) {
+    struct AVMurMur3 *hasher = av_murmur3_alloc();
+    if (!hasher)
+        return false;
+    av_murmur3_init(hasher);
+    for (int i = 0; i < tensors->count; i++) {
+        const struct tensor *tensor = tensors->items[i];
+        if (!tensor->data)
+            continue;
+        av_murmur3_update(hasher, (const uint8_t *)tensor->name, strlen(tensor->name));
+        av_murmur3_update(hasher, (const uint8_t *)tensor->data, tensor->count * sizeof(float));
+    }
+    uint8_t digest[TENSORS_HASH_SIZE / 2];
+    av_murmur3_final(hasher, digest);
+    av_free(hasher);
+    for (size_t i = 0; i < sizeof digest; i++)
+        snprintf(hash + 2 * i, 3, "%02x", digest[i]);
+    return true;
+}
+
+void tensors_release_pages(const struct tensors *tensors) {
+    if (tensors->mapping)
+        madvise(tensors->mapping, tensors->mapping_bytes, MADV_DONTNEED);
+}
