@@ -1,0 +1,94 @@
+// Attention, for a file that defines LANES (floats in a register), TILE_ROWS and vector_max.
+//
+// The lanes hold different queries. Softmax then needs no sums across lanes, keys and values are
+// read as they lie, and both matrix products are the same register tile.
+#pragma once
+
+#include <math.h>
+
+#include "base/macros.h"
+#include "engine/cpu/kernels.h"
+
+typedef float vector __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef int32_t int_vector __attribute__((vector_size(LANES * 4)));
+
+enum { TILE_VECTORS = 2, BLOCK = TILE_VECTORS * LANES };
+
+// One value for each query of a block.
+struct lanes {
+    vector parts[TILE_VECTORS];
+};
+
+// 2^x for x <= 0, to a relative error of 3e-7.
+static inline vector power_of_two(vector x) {
+    const float rounder = 0x1.8p23f; // adding it leaves the nearest integer in the low bits
+    x = vector_max(x, (vector){0} - 100.0f);
+    vector shifted = x + rounder, t = (x - (shifted - rounder)) * (float)M_LN2;
+    vector series = t * (1.0f / 720) + 1.0f / 120;
+    series = (((series * t + 1.0f / 24) * t + 1.0f / 6) * t + 0.5f) * t + 1.0f;
+    return (vector)((int_vector)(series * t + 1.0f) + ((int_vector)shifted << 23));
+}
+
+// out[i] = the sum over k of a[i * row_step + k * depth_step] * b[k].
+static inline void multiply_block(struct lanes *out, int rows, const float *a, ptrdiff_t row_step,
+                                  ptrdiff_t depth_step, const struct lanes *b, int depth) {
+    for (int top = 0; top < rows; top += TILE_ROWS) {
+        const float *a_rows[TILE_ROWS]; // past the end, the last row again
+        vector sums[TILE_ROWS][TILE_VECTORS];
+#pragma GCC unroll 8
+        for (int i = 0; i < TILE_ROWS; i++) {
+            a_rows[i] = a + MIN(top + i, rows - 1) * row_step;
+            sums[i][0] = sums[i][1] = (vector){0};
+        }
+        for (int k = 0; k < depth; k++) {
+#pragma GCC unroll 8
+            for (int i = 0; i < TILE_ROWS; i++) {
+                sums[i][0] += a_rows[i][k * depth_step] * b[k].parts[0];
+                sums[i][1] += a_rows[i][k * depth_step] * b[k].parts[1];
+            }
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < TILE_ROWS; i++)
+            out[MIN(top + i, rows - 1)] = (struct lanes){{sums[i][0], sums[i][1]}};
+    }
+}
+
+// Turns base-2 scores into weights that are not yet normalised, and returns their sums.
+static inline struct lanes weigh(struct lanes *scores, int count) {
+    struct lanes highest = scores[0], sums = {0};
+    for (int k = 1; k < count; k++)
+        for (int part = 0; part < TILE_VECTORS; part++)
+            highest.parts[part] = vector_max(highest.parts[part], scores[k].parts[part]);
+    for (int k = 0; k < count; k++) {
+        for (int part = 0; part < TILE_VECTORS; part++) {
+            scores[k].parts[part] = power_of_two(scores[k].parts[part] - highest.parts[part]);
+            sums.parts[part] += scores[k].parts[part];
+        }
+    }
+    return sums;
+}
+
+static void attend(const struct attention *head) {
+    const ptrdiff_t size = head->size;
+    const float scale = (float)M_LOG2E / sqrtf((float)size);
+    float *columns = head->scratch; // size x BLOCK: a block's queries, and later its results
+    struct lanes *block = (struct lanes *)columns, *scores = block + size;
+
+    for (int first = 0; first < head->query_count; first += BLOCK) {
+        int last = MIN(BLOCK, head->query_count - first) - 1;
+        for (int i = 0; i < BLOCK; i++)
+            for (int c = 0; c < size; c++)
+                columns[c * BLOCK + i] = head->queries[(first + MIN(i, last)) * size + c] * scale;
+
+        multiply_block(scores, head->key_count, head->keys, size, 1, block, head->size);
+        struct lanes sums = weigh(scores, head->key_count);
+        multiply_block(block, head->size, head->values, 1, size, scores, head->key_count);
+
+        for (int c = 0; c < size; c++)
+            for (int part = 0; part < TILE_VECTORS; part++)
+                block[c].parts[part] /= sums.parts[part];
+        for (int i = 0; i <= last; i++)
+            for (int c = 0; c < size; c++)
+                head->out[(first + i) * size + c] = columns[c * BLOCK + i];
+    }
+}

@@ -1,0 +1,64 @@
+// The inner loops that oneDNN does not cover, in one table for each instruction set. A kernel
+// neither allocates nor starts threads, and touches exactly the elements that it is given.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum isa { ISA_C, ISA_AVX2, ISA_AVX512 };
+
+// One output of a filter: a weighted sum of `count` neighbouring inputs.
+struct taps {
+    int first, count;
+    const float *weights;
+};
+
+// One head of attention. The rows of each matrix are `size` long, and packed.
+struct attention {
+    const float *queries, *keys, *values;
+    float *out; // may be `queries`
+    int query_count, key_count, size;
+    float *scratch; // attention_scratch_count() floats
+};
+
+enum { ATTENTION_MAX_BLOCK = 32 }; // the most queries that any kernel takes at once
+
+static inline size_t attention_scratch_count(size_t key_count, size_t size) {
+    return (key_count + size) * ATTENTION_MAX_BLOCK;
+}
+
+// `out` may be `a` or `b`. A function of one operand ignores `b`.
+typedef void elementwise_kernel(float *out, const float *a, const float *b, size_t count);
+
+struct kernels {
+    const char *name;
+    void (*widen)(float *out, const uint16_t *bf16, size_t count);
+    void (*narrow)(uint16_t *bf16, const float *x, size_t count); // to nearest, ties to even
+    void (*scale_bytes)(float *out, const uint8_t *x, const float *gain, const float *bias,
+                        size_t count);
+    elementwise_kernel *add, *multiply, *maximum, *relu, *sigmoid;
+    elementwise_kernel *relu_gradient; // a where b > 0, else 0
+    void (*add_scaled)(float *sum, const float *x, float factor, size_t count);
+
+    // `gain` and `bias` are both given or both NULL.
+    void (*layer_norm)(float *out, const float *x, const float *gain, const float *bias,
+                       size_t count);
+    void (*layer_norm_gradient)(float *out, const float *gradient, const float *x, size_t count);
+
+    // Filters a row of pixels into `count` pixels. The second is its transpose, and adds to `row`.
+    void (*gather)(float *out, const float *row, const struct taps *taps, int count, int channels);
+    void (*scatter)(float *row, const float *x, const struct taps *taps, int count, int channels);
+
+    void (*attend)(const struct attention *attention);
+};
+
+// The best that this CPU runs. DNNL_MAX_CPU_ISA lowers it, as it does for oneDNN.
+enum isa kernels_best_isa(void);
+// Whether it multiplies bf16 natively. Emulated, bf16 is far slower than fp32.
+bool kernels_have_bf16(void);
+// `isa` is no higher than the best.
+struct kernels kernels_for(enum isa isa);
+
+void kernels_fill_avx2(struct kernels *kernels);
+void kernels_fill_avx512(struct kernels *kernels);

@@ -1,0 +1,236 @@
+// The builders: each checks its operands and works out the shape of its result.
+#include "engine/graph/graph.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct graph *graph_create(enum type type) {
+    struct graph *graph = calloc(1, sizeof *graph);
+    if (graph)
+        *graph = (struct graph){.type = type, .placeholder.shape = {1, 1, 1, 1}};
+    return graph;
+}
+
+void graph_destroy(struct graph *graph) {
+    if (!graph)
+        return;
+    for (int i = 0; i < graph->count; i++)
+        free(graph->nodes[i]);
+    free(graph->nodes);
+    tensors_fini(&graph->constants);
+    free(graph);
+}
+
+struct node *graph_fail(struct graph *graph, enum status_code code, const char *format, ...) {
+    if (!graph_failed(graph)) {
+        graph->status.code = code;
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(graph->status.detail, sizeof graph->status.detail, format, arguments);
+        va_end(arguments);
+    }
+    return &graph->placeholder;
+}
+
+struct node *graph_append(struct graph *graph, struct node node) {
+    if (graph_failed(graph))
+        return &graph->placeholder;
+    struct node **nodes = reallocarray(graph->nodes, graph->count + 1, sizeof(void *));
+    if (nodes)
+        graph->nodes = nodes;
+    struct node *added = nodes ? malloc(sizeof *added) : NULL;
+    if (!added)
+        return graph_fail(graph, STATUS_NO_MEMORY, "out of memory");
+    *added = node;
+    added->index = graph->count;
+    added->port = NO_PORT;
+    return nodes[graph->count++] = added;
+}
+
+static struct node *mismatch(struct graph *graph, const char *what, struct shape a,
+                             struct shape b) {
+    return graph_fail(graph, STATUS_INVALID,
+                      "%s of shapes that do not fit: %dx%dx%dx%d, %dx%dx%dx%d", what, a.batch,
+                      a.height, a.width, a.channels, b.batch, b.height, b.width, b.channels);
+}
+
+// A node of the graph's type and of x's shape.
+static struct node like(const struct graph *graph, enum op op, struct node *x, struct node *other) {
+    return (struct node){.op = op, .type = graph->type, .shape = x->shape, .inputs = {x, other}};
+}
+
+struct node *graph_input(struct graph *graph, int port, enum type type, struct shape shape) {
+    struct node *node =
+        graph_append(graph, (struct node){.op = OP_INPUT, .type = type, .shape = shape});
+    node->port = port;
+    return node;
+}
+
+void graph_output(struct graph *graph, int port, struct node *x) {
+    if (x->port != NO_PORT || x->op == OP_WEIGHT) // it has a home already
+        x = graph_reshape(graph, x, x->shape);
+    x->port = port;
+}
+
+const struct node *graph_port(const struct graph *graph, int port) {
+    for (int i = 0; i < graph->count; i++)
+        if (graph->nodes[i]->port == port)
+            return graph->nodes[i];
+    return NULL;
+}
+
+struct node *graph_input_from(struct graph *graph, int port, const struct graph *source) {
+    const struct node *output = graph_port(source, port);
+    assert(output);
+    return graph_input(graph, port, output->type, output->shape);
+}
+
+struct node *graph_weight(struct graph *graph, const struct tensor *tensor) {
+    int dims[TENSOR_MAX_RANK] = {1, 1, 1, 1};
+    memcpy(dims + TENSOR_MAX_RANK - tensor->rank, tensor->dims, tensor->rank * sizeof(int));
+    return graph_append(graph, (struct node){.op = OP_WEIGHT,
+                                             .type = TYPE_F32,
+                                             .shape = {dims[0], dims[1], dims[2], dims[3]},
+                                             .weight = tensor});
+}
+
+struct node *graph_constant(struct graph *graph, struct shape shape, float **values) {
+    int dims[] = {shape.batch, shape.height, shape.width, shape.channels};
+    struct tensor *tensor = tensors_add(&graph->constants, "", TENSOR_MAX_RANK, dims);
+    *values = tensor ? tensor->data : NULL;
+    return tensor ? graph_weight(graph, tensor)
+                  : graph_fail(graph, STATUS_NO_MEMORY, "out of memory");
+}
+
+struct node *graph_pixels(struct graph *graph, struct node *bytes, const float mean[3],
+                          const float deviation[3]) {
+    assert(graph_failed(graph) || (bytes->type == TYPE_U8 && bytes->shape.channels == 3));
+    struct node node = like(graph, OP_PIXELS, bytes, NULL);
+    memcpy(node.pixels.mean, mean, sizeof node.pixels.mean);
+    memcpy(node.pixels.deviation, deviation, sizeof node.pixels.deviation);
+    return graph_append(graph, node);
+}
+
+struct node *graph_cast(struct graph *graph, struct node *x, enum type type) {
+    struct node node = {.op = OP_COPY, .type = type, .shape = x->shape, .inputs = {x}};
+    return x->type == type ? x : graph_append(graph, node);
+}
+
+struct node *graph_reshape(struct graph *graph, struct node *x, struct shape shape) {
+    if (shape_count(shape) != shape_count(x->shape))
+        return mismatch(graph, "a reshape", x->shape, shape);
+    return graph_append(
+        graph, (struct node){.op = OP_COPY, .type = x->type, .shape = shape, .inputs = {x}});
+}
+
+struct node *graph_detach(struct graph *graph, struct node *x) {
+    struct node *node = graph_reshape(graph, x, x->shape);
+    node->copy.detached = true;
+    return node;
+}
+
+struct node *graph_broadcast(struct graph *graph, struct node *x, struct shape shape) {
+    struct shape from = x->shape;
+    if (memcmp(&from, &shape, sizeof shape) == 0)
+        return x;
+    bool same_map = from.height == shape.height && from.width == shape.width;
+    if ((from.batch != 1 && from.batch != shape.batch) ||
+        (shape_positions(from) != 1 && !same_map) ||
+        (from.channels != 1 && from.channels != shape.channels))
+        return mismatch(graph, "a broadcast", from, shape);
+    return graph_append(
+        graph, (struct node){.op = OP_BROADCAST, .type = x->type, .shape = shape, .inputs = {x}});
+}
+
+struct node *graph_add(struct graph *graph, struct node *a, struct node *b) {
+    return graph_append(graph, like(graph, OP_ADD, a, graph_broadcast(graph, b, a->shape)));
+}
+
+struct node *graph_multiply(struct graph *graph, struct node *a, struct node *b) {
+    return graph_append(graph, like(graph, OP_MULTIPLY, a, graph_broadcast(graph, b, a->shape)));
+}
+
+struct node *graph_relu(struct graph *graph, struct node *x) {
+    return graph_append(graph, like(graph, OP_RELU, x, NULL));
+}
+
+struct node *graph_sigmoid(struct graph *graph, struct node *x) {
+    return graph_append(graph, like(graph, OP_SIGMOID, x, NULL));
+}
+
+// Whether `vector` is absent, or a weight with one value for each channel.
+static bool fits_channels(const struct node *vector, int channels) {
+    return !vector || (vector->op == OP_WEIGHT && shape_count(vector->shape) == (size_t)channels);
+}
+
+struct node *graph_layer_norm(struct graph *graph, struct node *x, struct node *gain,
+                              struct node *bias) {
+    assert(!gain == !bias);
+    if (gain && !(fits_channels(gain, x->shape.channels) && fits_channels(bias, x->shape.channels)))
+        return mismatch(graph, "a layer norm", x->shape, gain->shape);
+    struct node node = like(graph, OP_LAYER_NORM, x, gain);
+    node.inputs[2] = bias;
+    return graph_append(graph, node);
+}
+
+static struct node slide(const struct graph *graph, enum op op, struct node *x, int size,
+                         int stride) {
+    struct node node = like(graph, op, x, NULL);
+    node.window.size = size;
+    node.window.stride = stride;
+    node.shape.height = (x->shape.height - 1) / stride + 1;
+    node.shape.width = (x->shape.width - 1) / stride + 1;
+    return node;
+}
+
+struct node *graph_conv(struct graph *graph, struct node *x, struct node *kernel, struct node *bias,
+                        struct node *gain, int stride) {
+    if (graph_failed(graph))
+        return &graph->placeholder;
+    const int *dims = kernel->weight->dims;
+    if (dims[1] != x->shape.channels || dims[2] != dims[3] || dims[2] % 2 == 0 ||
+        !fits_channels(bias, dims[0]) || !fits_channels(gain, dims[0]))
+        return mismatch(graph, kernel->weight->name, x->shape, kernel->shape);
+
+    struct node node = slide(graph, OP_CONV, graph_cast(graph, x, graph->type), dims[2], stride);
+    node.shape.channels = dims[0];
+    node.inputs[CONV_KERNEL] = kernel;
+    node.inputs[CONV_BIAS] = bias;
+    node.inputs[CONV_GAIN] = gain;
+    return graph_append(graph, node);
+}
+
+struct node *graph_max_pool(struct graph *graph, struct node *x, int size, int stride) {
+    return graph_append(graph, slide(graph, OP_MAX_POOL, x, size, stride));
+}
+
+struct node *graph_crop(struct graph *graph, struct node *x, struct node *windows, float centre,
+                        int height, int width) {
+    if (windows && (x->shape.batch != 1 || windows->type != TYPE_F32 ||
+                    shape_count(windows->shape) != (size_t)windows->shape.batch * 4))
+        return mismatch(graph, "a crop", x->shape, windows->shape);
+    struct node node = like(graph, OP_RESAMPLE, x, windows);
+    node.shape =
+        (struct shape){(windows ? windows : x)->shape.batch, height, width, x->shape.channels};
+    node.resample.centre = centre;
+    return graph_append(graph, node);
+}
+
+struct node *graph_resize(struct graph *graph, struct node *x, int height, int width) {
+    return graph_crop(graph, x, NULL, 0.5f, height, width);
+}
+
+struct node *graph_attention(struct graph *graph, struct node *queries, struct node *keys,
+                             struct node *values, int heads) {
+    struct shape shape = queries->shape;
+    if (memcmp(&keys->shape, &values->shape, sizeof shape) != 0 ||
+        keys->shape.batch != shape.batch || keys->shape.channels != shape.channels ||
+        shape.channels % heads != 0)
+        return mismatch(graph, "attention", shape, keys->shape);
+    struct node node = like(graph, OP_ATTENTION, queries, keys);
+    node.inputs[2] = values;
+    node.attention.heads = heads;
+    return graph_append(graph, node);
+}

@@ -1,0 +1,165 @@
+// A network as a list of typed operators, in the order in which they run. Model code builds it, the
+// trainer differentiates it and a back end plans it; none of them knows the others.
+//
+// Building never fails on the spot. The first wrong shape, missing tensor or failed allocation is
+// kept in `status`, and later calls return a harmless placeholder, so a network reads like its
+// paper and is checked once, at the end.
+#pragma once
+
+#include "proto/safetensors.h"
+
+enum type { TYPE_F32, TYPE_BF16, TYPE_U8 };
+
+// Every value is a batch of maps, stored channels last. A sequence of tokens is a map one high.
+struct shape {
+    int batch, height, width, channels;
+};
+
+enum op {
+    OP_INPUT,
+    OP_WEIGHT,
+    OP_PIXELS,     // (bytes)
+    OP_COPY,       // (x), into another type or shape
+    OP_BROADCAST,  // (x)
+    OP_ADD,        // (a, b)
+    OP_MULTIPLY,   // (a, b)
+    OP_RELU,       // (x)
+    OP_SIGMOID,    // (x)
+    OP_LAYER_NORM, // (x, gain, bias), the last two optional
+    OP_CONV,       // see enum conv_input
+    OP_MAX_POOL,   // (x)
+    OP_RESAMPLE,   // (x, windows), the last optional
+    OP_ATTENTION,  // (queries, keys, values)
+
+    // What differentiation adds. Each takes the gradient of its operator's result first.
+    OP_SUM,                  // (gradient), undoing a broadcast
+    OP_RELU_GRADIENT,        // (gradient, the result)
+    OP_LAYER_NORM_GRADIENT,  // (gradient, x)
+    OP_CONV_INPUT_GRADIENT,  // (gradient, kernel)
+    OP_CONV_KERNEL_GRADIENT, // (gradient, x)
+    OP_RESAMPLE_GRADIENT,    // (gradient, windows)
+    OP_COUNT,
+};
+
+// Only the first two are needed. The residual is the planner's to fill.
+enum conv_input { CONV_X, CONV_KERNEL, CONV_BIAS, CONV_GAIN, CONV_RESIDUAL, NODE_MAX_INPUTS };
+
+enum { NO_PORT = -1 };
+
+struct node {
+    enum op op;
+    enum type type;
+    struct shape shape;
+    struct node *inputs[NODE_MAX_INPUTS];
+    int index; // in the graph
+    int port;  // which of the caller's buffers holds it, or NO_PORT
+    union {
+        const struct tensor *weight; // OP_WEIGHT
+        struct {
+            float mean[3], deviation[3]; // on a scale of 0 to 1
+        } pixels;
+        struct {
+            bool detached; // no gradient passes
+        } copy;
+        struct {
+            int size, stride; // padded by size / 2 all round
+            bool relu;        // fused by the planner
+        } window;             // convolutions and pools
+        struct {
+            float centre; // where in its cell a source value lies; 0.5 is the middle
+        } resample;
+        struct {
+            int heads;
+        } attention;
+    };
+};
+
+struct graph {
+    struct node **nodes;
+    int count;
+    int forward_count; // in a differentiated graph, where the backward pass begins; else 0
+    enum type type;    // in which new values are stored. A model may widen it for a while
+    struct tensors constants;
+    struct status status;
+    struct node placeholder;
+};
+
+struct graph *graph_create(enum type type);
+void graph_destroy(struct graph *graph);
+
+static inline bool graph_failed(const struct graph *graph) {
+    return graph->status.code != STATUS_OK;
+}
+
+// Keeps the first failure, and returns the placeholder.
+struct node *graph_fail(struct graph *graph, enum status_code code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// Appends a copy of `node`, unchecked. The builders below are made of it.
+struct node *graph_append(struct graph *graph, struct node node);
+
+// Inputs and outputs live in buffers that the caller passes to each run, numbered by `port`.
+struct node *graph_input(struct graph *graph, int port, enum type type, struct shape shape);
+void graph_output(struct graph *graph, int port, struct node *x);
+// The input or output at a port, or NULL.
+const struct node *graph_port(const struct graph *graph, int port);
+// An input that takes what `source` has at the same port.
+struct node *graph_input_from(struct graph *graph, int port, const struct graph *source);
+
+// A borrowed tensor. Its dimensions fill the shape from the channels backwards.
+struct node *graph_weight(struct graph *graph, const struct tensor *tensor);
+// Zeros that the graph owns, for the caller to fill through `values` unless the graph has failed.
+struct node *graph_constant(struct graph *graph, struct shape shape, float **values);
+
+// RGB bytes to (x / 255 - mean) / deviation.
+struct node *graph_pixels(struct graph *graph, struct node *bytes, const float mean[3],
+                          const float deviation[3]);
+struct node *graph_cast(struct graph *graph, struct node *x, enum type type);
+struct node *graph_reshape(struct graph *graph, struct node *x, struct shape shape);
+struct node *graph_detach(struct graph *graph, struct node *x);
+
+// Repeats `x` along the batch, the map or the channels, wherever it has only one.
+struct node *graph_broadcast(struct graph *graph, struct node *x, struct shape shape);
+// `b` is broadcast to the shape of `a`.
+struct node *graph_add(struct graph *graph, struct node *a, struct node *b);
+struct node *graph_multiply(struct graph *graph, struct node *a, struct node *b);
+struct node *graph_relu(struct graph *graph, struct node *x);
+struct node *graph_sigmoid(struct graph *graph, struct node *x);
+
+// Over the channels, with an epsilon of 1e-5.
+struct node *graph_layer_norm(struct graph *graph, struct node *x, struct node *gain,
+                              struct node *bias);
+
+// `kernel` is a weight of [out, in, size, size], or of [out, in] for a linear layer. The result is
+// gain * (kernel * x) + bias. A kernel always comes with the same gain, which back ends fold in.
+struct node *graph_conv(struct graph *graph, struct node *x, struct node *kernel, struct node *bias,
+                        struct node *gain, int stride);
+struct node *graph_max_pool(struct graph *graph, struct node *x, int size, int stride);
+
+// Cuts a `struct box` of `windows` [n, 1, 1, 4], in fractions of the map, out of the one map `x`,
+// and stretches it to height x width. The filter is a triangle that widens when shrinking, and
+// edges repeat. `centre` is where in its cell each value of `x` lies.
+struct node *graph_crop(struct graph *graph, struct node *x, struct node *windows, float centre,
+                        int height, int width);
+// The same filter, on each whole map of a batch.
+struct node *graph_resize(struct graph *graph, struct node *x, int height, int width);
+
+// softmax(queries . keys / sqrt(head size)) . values, over all positions of each map.
+struct node *graph_attention(struct graph *graph, struct node *queries, struct node *keys,
+                             struct node *values, int heads);
+
+static inline size_t type_bytes(enum type type) {
+    return type == TYPE_F32 ? 4 : type == TYPE_BF16 ? 2 : 1;
+}
+
+static inline size_t shape_positions(struct shape shape) {
+    return (size_t)shape.height * shape.width;
+}
+
+static inline size_t shape_count(struct shape shape) {
+    return shape.batch * shape_positions(shape) * shape.channels;
+}
+
+static inline size_t node_bytes(const struct node *node) {
+    return shape_count(node->shape) * type_bytes(node->type);
+}
