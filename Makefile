@@ -41,7 +41,7 @@ clean:
 
 PACKAGES := libmicrohttpd libuv jansson libjpeg spng libwebp libwebpdemux libexif libavformat \
 	libavcodec libavutil libswscale libcurl sqlite3 cairo
-VISD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fopenmp -pthread \
+VISD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fno-math-errno -fopenmp -pthread \
 	$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -fopenmp -pthread -lm
 
@@ -62,7 +62,7 @@ $(BUILD)/obj/%.o: %.c
 	@$(CC) $(VISD_CFLAGS) $(ISA) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # The assembler embeds the adapter, so the compiler does not list it.
-$(BUILD)/obj/engine/adapter.o: $(wildcard models/*.safetensors)
+$(BUILD)/obj/engine/models/built_in.o: $(wildcard models/*.safetensors)
 
 $(BUILD)/libvisd.a: $(call objects,$(call find,$(LIBRARY),*.c))
 	@rm -f $@ && $(AR) rcs $@ $^

@@ -9,7 +9,7 @@
 #include "engine/mask.h"
 #include "proto/image.h"
 
-enum { ENGINE_EMBEDDING_SIZE = 128, ENGINE_SIDE_STEP = 32 };
+enum { ENGINE_EMBEDDING_SIZE = 128, ENGINE_CUE_COUNT = 12, ENGINE_SIDE_STEP = 32 };
 
 enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16 };
 
@@ -45,6 +45,7 @@ struct instance {
     struct box box;  // the network's own, in fractions of the frame
     struct mask mask;
     float embedding[ENGINE_EMBEDDING_SIZE]; // of length 1; alike for one object in two frames
+    float cues[ENGINE_CUE_COUNT]; // what the score was worked out from, for calibrating it
 };
 
 // One frame's way through the engine. The caller fills in the request and zeroes the rest.

@@ -1,0 +1,143 @@
+// The engine on a CPU: a model, a bounded cache of pipelines by input size, and a lane for each
+// thread. A full batch of one size runs a frame on each thread, which spares all waiting between
+// operators; anything else runs frame after frame on all threads. Both give the same bits.
+#include "engine/engine.h"
+
+#include <malloc.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/pipeline.h"
+
+enum { MAX_PIPELINES = 12, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
+
+static const float DEFAULT_MIN_SCORE = 0.5f;
+
+struct engine {
+    struct engine_info info;
+    char *name;
+    char device[32], heads[2 * TENSORS_HASH_SIZE];
+    struct model model;
+    enum type type;
+    struct cpu *cpu;
+    struct pipeline pipelines[MAX_PIPELINES]; // the last used first
+    int pipeline_count;
+    struct lane *lanes;
+};
+
+static void free_lanes(struct engine *engine) {
+    for (int i = 0; engine->lanes && i < engine->info.threads; i++)
+        lane_fini(&engine->lanes[i]);
+}
+
+// The result holds until the next call.
+static const struct pipeline *pipeline_for(struct engine *engine, int width, int height,
+                                           struct status *status) {
+    struct pipeline *cache = engine->pipelines, wanted;
+    int place = 0;
+    while (place < engine->pipeline_count &&
+           (cache[place].width != width || cache[place].height != height))
+        place++;
+
+    if (place < engine->pipeline_count) {
+        wanted = cache[place];
+    } else {
+        if (!pipeline_init(&wanted, engine->cpu, &engine->model, engine->type, width, height,
+                           engine->info.threads, status)) {
+            pipeline_fini(&wanted);
+            return NULL;
+        }
+        if (place == MAX_PIPELINES) {
+            pipeline_fini(&cache[--place]);
+            free_lanes(engine); // they may have grown for the one that left
+        }
+        engine->pipeline_count = place + 1;
+        tensors_release_pages(&engine->model.base); // the packed copies serve from here on
+        malloc_trim(0);
+    }
+    memmove(cache + 1, cache, place * sizeof *cache);
+    cache[0] = wanted;
+    return cache;
+}
+
+static bool load(struct engine *engine, const struct engine_config *config, struct status *status) {
+    struct model *model = &engine->model;
+    if (!model_choose_type(config->precision, &engine->type, status) ||
+        !model_load_base(model, config->model_folder, status) ||
+        !model_load_adapter(model, config->adapter_path, status) ||
+        !(engine->cpu = cpu_create(status)))
+        return false;
+
+    char adapter_hash[TENSORS_HASH_SIZE];
+    engine->lanes = calloc(config->threads, sizeof *engine->lanes);
+    engine->name = strdup(config->model_name);
+    if (!engine->lanes || !engine->name || !tensors_hash(&model->adapter, adapter_hash))
+        return FAIL_MEMORY(status);
+    snprintf(engine->heads, sizeof engine->heads, "%s%s", model->base_hash, adapter_hash);
+    snprintf(engine->device, sizeof engine->device, "cpu (%s)", cpu_name(engine->cpu));
+    engine->info = (struct engine_info){.model = engine->name,
+                                        .device = engine->device,
+                                        .precision = engine->type == TYPE_BF16 ? "bf16" : "fp32",
+                                        .heads = engine->heads,
+                                        .threads = config->threads,
+                                        .batch_size = config->threads,
+                                        .classes = model->classes,
+                                        .class_count = model->class_count,
+                                        .min_score = DEFAULT_MIN_SCORE};
+
+    // This checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
+    return pipeline_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
+}
+
+struct engine *engine_create(const struct engine_config *config, struct status *status) {
+    struct engine *engine = calloc(1, sizeof *engine);
+    if (engine ? load(engine, config, status) : FAIL_MEMORY(status))
+        return engine;
+    engine_destroy(engine);
+    return NULL;
+}
+
+void engine_destroy(struct engine *engine) {
+    if (!engine)
+        return;
+    for (int i = 0; i < engine->pipeline_count; i++)
+        pipeline_fini(&engine->pipelines[i]);
+    free_lanes(engine);
+    free(engine->lanes);
+    cpu_destroy(engine->cpu);
+    model_fini(&engine->model);
+    free(engine->name);
+    free(engine);
+}
+
+const struct engine_info *engine_info(const struct engine *engine) {
+    return &engine->info;
+}
+
+// How many jobs, from the first on, are best run side by side; 1 if none are.
+static int count_abreast(const struct engine *engine, struct engine_job *const *jobs, int count) {
+    const struct image *first = jobs[0]->image;
+    int alike = 1;
+    while (alike < MIN(count, engine->info.threads) && jobs[alike]->image->width == first->width &&
+           jobs[alike]->image->height == first->height)
+        alike++;
+    return 4 * alike >= 3 * engine->info.threads ? alike : 1;
+}
+
+void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
+    for (int done = 0; done < count;) {
+        struct engine_job *first = jobs[done];
+        const struct pipeline *pipeline =
+            pipeline_for(engine, first->image->width, first->image->height, &first->status);
+        int abreast = pipeline ? count_abreast(engine, jobs + done, count - done) : 1;
+        if (abreast > 1) {
+#pragma omp parallel for num_threads(abreast)
+            for (int i = 0; i < abreast; i++)
+                pipeline_run(pipeline, &engine->lanes[omp_get_thread_num()], jobs[done + i]);
+        } else if (pipeline) {
+            pipeline_run(pipeline, engine->lanes, first);
+        }
+        done += abreast;
+    }
+}

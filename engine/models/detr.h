@@ -1,0 +1,39 @@
+// DETR (Carion et al., 2020), as transformers' DetrForObjectDetection saves it.
+#pragma once
+
+#include "engine/models/layers.h"
+
+struct detr_config {
+    int width; // of every token
+    int queries;
+    int labels; // not counting "no object", which comes last
+    struct detr_stack {
+        int layers, heads, feed_forward;
+    } encoder, decoder;
+};
+
+// What the encoder leaves for the decoder and the heads.
+enum feature {
+    FEATURE_PIXELS,
+    FEATURE_STRIDE_4,
+    FEATURE_STRIDE_8,
+    FEATURE_STRIDE_16,
+    FEATURE_MEMORY,
+    FEATURE_COUNT
+};
+
+// One row for each query, all in fp32.
+struct detr_outputs {
+    struct node *queries;
+    struct node *classes; // logits
+    struct node *boxes;   // centre x, centre y, width, height, in fractions of the image
+};
+
+// Reads config.json's object.
+bool detr_config_parse(struct detr_config *config, json_t *json, struct status *status);
+
+// `image` is RGB bytes.
+void detr_encode(const struct scope *base, const struct detr_config *config, struct node *image,
+                 struct node *features[FEATURE_COUNT]);
+struct detr_outputs detr_decode(const struct scope *base, const struct detr_config *config,
+                                struct node *memory);

@@ -1,0 +1,35 @@
+// Layers that find their weights by name, as PyTorch modules do, so that model code reads like the
+// checkpoint. A missing or misshapen tensor fails the graph, naming the tensor and its file.
+#pragma once
+
+#include "base/random.h"
+#include "engine/graph/graph.h"
+
+struct scope {
+    struct graph *graph;
+    struct tensors *tensors;
+    const char *file;      // for messages
+    struct random *random; // if set, a missing tensor is created, ready to be trained
+    char prefix[128];      // empty, or ending in a dot
+};
+
+// A size that the checkpoint decides.
+enum { ANY_SIZE = 0 };
+
+struct scope scope_enter(const struct scope *scope, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+bool scope_has(const struct scope *scope, const char *name);
+
+// A new tensor is drawn around `mean` with the given deviation.
+struct node *layer_weight(const struct scope *scope, const char *name, int rank, const int *dims,
+                          float mean, float deviation);
+
+struct node *layer_linear(const struct scope *scope, const char *name, struct node *x,
+                          int channels);
+struct node *layer_conv(const struct scope *scope, const char *name, struct node *x, int channels,
+                        int size, int stride);
+struct node *layer_norm(const struct scope *scope, const char *name, struct node *x);
+
+// A convolution with no bias, and the frozen batch norm that follows it.
+struct node *layer_conv_batch_norm(const struct scope *scope, const char *conv_name,
+                                   const char *norm_name, struct node *x, int size, int stride);

@@ -1,0 +1,11 @@
+// A bottleneck ResNet under torchvision's and timm's names. Its depths and widths are those of the
+// tensors.
+#pragma once
+
+#include "engine/models/layers.h"
+
+enum { RESNET_STAGES = 4 };
+
+// From normalised pixels to the maps of strides 4, 8, 16 and 32.
+void resnet_build(const struct scope *scope, struct node *pixels,
+                  struct node *stages[RESNET_STAGES]);
