@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "cli/flags.h"
+#include "train/train.h"
 
 #define FIELD(type, name) FLAG_##type, offsetof(struct flags, name)
 
@@ -68,6 +69,23 @@ const struct flag flag_table[] = {
      .help = "sets an option, such as size=640 or classes=person,car; may be repeated"},
 
     // train
+    {"out", "FILE", FIELD(TEXT, out), COMMAND_TRAIN, .help = "the adapter to write",
+     .preset = "adapter.safetensors"},
+    {"adapter", "FILE", FIELD(TEXT, adapter), COMMAND_TRAIN,
+     .help = "start from these heads, and not from random ones"},
+    {"steps", "N", FIELD(INTEGER, steps), COMMAND_TRAIN, .help = "0 only calibrates",
+     .preset = "20000", .max = 1e9},
+    {"batch", "N", FIELD(INTEGER, batch), COMMAND_TRAIN,
+     .help = "images a step, each seen in two views", .preset = "2", .min = 1,
+     .max = TRAIN_MAX_BATCH},
+    {"size", "PIXELS", FIELD(INTEGER, size), COMMAND_TRAIN, .help = "the side of a view",
+     .preset = "448", .min = 32, .max = 1280},
+    {"learning-rate", "RATE", FIELD(REAL, learning_rate), COMMAND_TRAIN,
+     .help = "AdamW's, at its peak", .preset = "0.002", .max = 1},
+    {"seed", "N", FIELD(INTEGER, seed), COMMAND_TRAIN, .help = "of every random choice",
+     .preset = "0", .max = 0x1p53},
+    {"images", "DIR", FIELD(TEXT, images), COMMAND_TRAIN | COMMAND_EVAL,
+     .help = "the set's images (default: the usual places beside its annotations)"},
 
     // eval
 

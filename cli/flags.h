@@ -51,6 +51,9 @@ struct flags {
     int64_t video_id;
 
     // train
+    int64_t steps, batch, size, seed;
+    double learning_rate;
+    const char *images;
 
     // eval
 };

@@ -43,14 +43,16 @@ bool model_locate(const char *model, char folder[static PATH_MAX], struct status
            FAIL_AT(status, "not a folder, so taken for a hub id");
 }
 
+struct engine_config model_config(const struct flags *flags, const char *folder) {
+    return (struct engine_config){.model_name = flags->model,
+                                  .model_folder = folder,
+                                  .adapter_path = flags->adapter,
+                                  .precision = (enum precision)flags->precision,
+                                  .threads = (int)flags->threads};
+}
+
 struct engine *model_load(const struct flags *flags, struct status *status) {
-    char folder[PATH_MAX];
-    if (!model_locate(flags->model, folder, status))
-        return NULL;
-    struct engine_config config = {.model_name = flags->model,
-                                   .model_folder = folder,
-                                   .adapter_path = flags->adapter,
-                                   .precision = (enum precision)flags->precision,
-                                   .threads = (int)flags->threads};
-    return engine_create(&config, status);
+    char folder[PATH_MAX] = "";
+    struct engine_config config = model_config(flags, folder);
+    return model_locate(flags->model, folder, status) ? engine_create(&config, status) : NULL;
 }

@@ -1,0 +1,83 @@
+#include "train/losses.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+static const float TEMPERATURE = 0.12f;
+
+float loss_cross_entropy(float logit, float target, float weight, float *gradient) {
+    float tail = expf(-fabsf(logit)), probability = (logit > 0 ? 1 : tail) / (1 + tail);
+    *gradient = weight * (probability - target);
+    return weight * ((logit > 0 ? logit : 0) - logit * target + logf(1 + tail));
+}
+
+float loss_mask(const float *logits, const float *targets, int count, float weight,
+                float *gradient) {
+    double entropy = 0, shared = 1, total = 1; // the ones keep an empty mask's dice finite
+    for (int i = 0; i < count; i++) {
+        entropy += loss_cross_entropy(logits[i], targets[i], 1, &gradient[i]);
+        float probability = gradient[i] + targets[i];
+        shared += 2 * probability * targets[i];
+        total += probability + targets[i];
+    }
+    float by_total = (float)(shared / (total * total)), by_shared = (float)(2 / total);
+    for (int i = 0; i < count; i++) {
+        float probability = gradient[i] + targets[i];
+        float by_dice = (by_total - by_shared * targets[i]) * probability * (1 - probability);
+        gradient[i] = weight * (gradient[i] / (float)count + by_dice);
+    }
+    return weight * (float)(entropy / count + 1 - shared / total);
+}
+
+static float dot(const float *a, const float *b, int size) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int i = 0; i < size; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+// Adds `factor` times the gradient of the cosine of two sightings, by the first.
+static void pull(const struct sighting *a, float a_length, const struct sighting *b, float b_length,
+                 float cosine, float factor, int size) {
+    float along_b = factor / (a_length * b_length),
+          along_a = factor * cosine / (a_length * a_length);
+#pragma omp simd
+    for (int i = 0; i < size; i++)
+        a->gradient[i] += along_b * b->embedding[i] - along_a * a->embedding[i];
+}
+
+float loss_contrast(const struct sighting *sightings, int count, int size) {
+    assert(count <= LOSS_MAX_SIGHTINGS);
+    float lengths[LOSS_MAX_SIGHTINGS], cosines[LOSS_MAX_SIGHTINGS], odds[LOSS_MAX_SIGHTINGS],
+        loss = 0;
+    for (int i = 0; i < count; i++) {
+        lengths[i] = sqrtf(dot(sightings[i].embedding, sightings[i].embedding, size) + 1e-12f);
+        memset(sightings[i].gradient, 0, size * sizeof(float));
+    }
+    for (int i = 0; i < count; i++) {
+        const struct sighting *anchor = &sightings[i];
+        float right = 0, all = 0;
+        for (int k = 0; k < count; k++) {
+            bool same = sightings[k].object == anchor->object;
+            cosines[k] =
+                dot(anchor->embedding, sightings[k].embedding, size) / (lengths[i] * lengths[k]);
+            odds[k] =
+                same && sightings[k].view == anchor->view ? 0 : expf(cosines[k] / TEMPERATURE);
+            right += same ? odds[k] : 0;
+            all += odds[k];
+        }
+        if (right == 0)
+            continue;
+        loss += anchor->weight * logf(all / right);
+        for (int k = 0; k < count; k++) {
+            float share =
+                odds[k] / all - (sightings[k].object == anchor->object ? odds[k] / right : 0);
+            float factor = anchor->weight * share / TEMPERATURE;
+            pull(anchor, lengths[i], &sightings[k], lengths[k], cosines[k], factor, size);
+            pull(&sightings[k], lengths[k], anchor, lengths[i], cosines[k], factor, size);
+        }
+    }
+    return loss;
+}

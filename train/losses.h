@@ -1,0 +1,26 @@
+// Each loss returns its value and writes its gradient, both already multiplied by `weight`.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// Cross-entropy of one logit against a target from 0 to 1.
+float loss_cross_entropy(float logit, float target, float weight, float *gradient);
+
+// Mean cross-entropy, which sharpens edges, plus dice, which values a thin object like a fat one.
+float loss_mask(const float *logits, const float *targets, int count, float weight,
+                float *gradient);
+
+// One sighting of an object.
+struct sighting {
+    const float *embedding; // of any length
+    float *gradient;
+    const void *object, *view; // only compared
+    float weight;
+};
+
+enum { LOSS_MAX_SIGHTINGS = 512 };
+
+// Each sighting must pick its object's sightings in other views from among all other objects', by
+// the cosine of their embeddings. One with no such twin serves only as a wrong answer.
+float loss_contrast(const struct sighting *sightings, int count, int size);
