@@ -10,6 +10,7 @@ PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 export VIDEO ?= examples/demo.mp4
 VENV ?= build/venv
+PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 
 # The targets that install packages go on in a second make, which then finds the libraries.

@@ -9,7 +9,7 @@ test:
 	@$(MAKE) $(IN_PARALLEL) test-tsan
 
 $(VENV)/installed: tests/requirements.txt
-	python3 -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
 
