@@ -16,6 +16,7 @@
 
 enum {
     TICK_MS = 50,
+    LIVE_PLACES = 5, // a live session needs one at each stage, however low max_waiting is
     LEASE_MS = 1000, // how far a session's expiry is put off, again and again, while frames wait
 };
 
@@ -298,6 +299,36 @@ static void close_session(struct session *session) {
     free(session);
 }
 
+// There is a place for one ticket that is being served, and for max_waiting behind it. Held frames
+// never take them all, or they could shut out the very frame that they wait for.
+static bool has_room(const struct session *session, const struct ticket *ticket) {
+    int most = session->service->limits.max_waiting;
+    if (ticket->kind != TICKET_FRAME)
+        return session->change_count <= most;
+    if (session->state.options.mode == MODE_LIVE)
+        most = MAX(most, LIVE_PLACES);
+    if (session->frame_count != most || !TAILQ_EMPTY(&session->line))
+        return session->frame_count <= most;
+    return order_judge(&session->state.order, &ticket->claim) != ORDER_EARLY;
+}
+
+static void admit(struct session *session, struct ticket *ticket) {
+    bool is_frame = ticket->kind == TICKET_FRAME;
+    TAILQ_REMOVE(&session->arrived, ticket, link);
+    if (!has_room(session, ticket)) {
+        FAIL(&ticket->reply.status, STATUS_QUEUE_FULL,
+             "session \"%s\" has its limit of %d %s waiting; send again once one is answered",
+             ticket->key.id, session->service->limits.max_waiting, is_frame ? "frames" : "changes");
+        ticket_answer(ticket);
+        return;
+    }
+    session->frame_count += is_frame;
+    session->change_count += !is_frame;
+    struct ticket_list *list =
+        is_frame && ticket->claim.after >= 0 ? &session->held : &session->line;
+    TAILQ_INSERT_TAIL(list, ticket, link);
+}
+
 void session_advance(struct session *session) {
     while (session->loaded) {
         if (exists(session))
@@ -305,15 +336,18 @@ void session_advance(struct session *session) {
         else if (TAILQ_EMPTY(&session->line))
             TAILQ_CONCAT(&session->line, &session->held, link); // to be refused
         struct ticket *head = TAILQ_FIRST(&session->line);
-        if (session->busy || !head || is_away(head))
+        if (head && !session->busy && !is_away(head))
+            serve(session, head);
+        else if (!TAILQ_EMPTY(&session->arrived))
+            admit(session, TAILQ_FIRST(&session->arrived));
+        else
             break;
-        serve(session, head);
     }
     if (session->loaded && exists(session))
         keep_alive(session);
     if (session->busy)
         return;
-    if (session->frame_count + session->change_count == 0)
+    if (session->frame_count + session->change_count == 0 && TAILQ_EMPTY(&session->arrived))
         close_session(session);
     else if (!session->loaded)
         load(session);
@@ -363,6 +397,7 @@ static struct session *open_session(struct service *service, const struct store_
         return NULL;
     session->key = *key;
     session->service = service;
+    TAILQ_INIT(&session->arrived);
     TAILQ_INIT(&session->line);
     TAILQ_INIT(&session->held);
     if (!tsearch(session, &service->sessions_by_key, by_key)) {
@@ -375,38 +410,14 @@ static struct session *open_session(struct service *service, const struct store_
     return session;
 }
 
-// There is a place for one ticket that is being served, and for max_waiting behind it. Held frames
-// never take the first, or they could shut out the very frame that they wait for.
-static bool has_room(const struct session *session, const struct ticket *ticket) {
-    int max_waiting = session->service->limits.max_waiting;
-    if (ticket->kind != TICKET_FRAME)
-        return session->change_count <= max_waiting;
-    if (session->frame_count != max_waiting || !TAILQ_EMPTY(&session->line))
-        return session->frame_count <= max_waiting;
-    return ticket->claim.after < 0 || !session->loaded ||
-           order_judge(&session->state.order, &ticket->claim) != ORDER_EARLY;
-}
-
 void session_enqueue(struct ticket *ticket) {
-    struct service *service = ticket->service;
-    struct session *session = open_session(service, &ticket->key);
-    bool is_frame = ticket->kind == TICKET_FRAME;
+    struct session *session = open_session(ticket->service, &ticket->key);
     if (!session) {
         FAIL_MEMORY(&ticket->reply.status);
-    } else if (!has_room(session, ticket)) {
-        FAIL(&ticket->reply.status, STATUS_QUEUE_FULL,
-             "session \"%s\" has %d %s waiting; slow down%s", ticket->key.id,
-             service->limits.max_waiting, is_frame ? "frames" : "changes",
-             is_frame ? ", or set mode to live" : "");
-    } else {
-        ticket->session = session;
-        session->frame_count += is_frame;
-        session->change_count += !is_frame;
-        struct ticket_list *list =
-            is_frame && ticket->claim.after >= 0 ? &session->held : &session->line;
-        TAILQ_INSERT_TAIL(list, ticket, link);
-        session_advance(session);
+        ticket_answer(ticket);
         return;
     }
-    ticket_answer(ticket);
+    ticket->session = session;
+    TAILQ_INSERT_TAIL(&session->arrived, ticket, link);
+    session_advance(session);
 }

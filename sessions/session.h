@@ -13,10 +13,11 @@ struct session {
     struct service *service;
     LIST_ENTRY(session) link;
 
-    struct ticket_list line; // frames and changes, in the order in which they take effect
-    struct ticket_list held; // frames whose `after` has not arrived
-    int frame_count, change_count;
-    uint64_t turn; // its last at the engine
+    struct ticket_list arrived;    // not yet let in: that depends on the state, which is loading
+    struct ticket_list line;       // frames and changes, in the order in which they take effect
+    struct ticket_list held;       // frames whose `after` has not arrived
+    int frame_count, change_count; // in the line or held
+    uint64_t turn;                 // its last at the engine
 
     bool busy;             // a load or the head's commit is under way, and `state` must stay put
     bool loaded;           // what follows is as the store had it, or as it was committed since

@@ -23,8 +23,7 @@ struct engine {
     char heads[65];
     const char *gate;
     int delay_ms;
-    atomic_bool held;
-    atomic_int runs, frames;
+    atomic_int runs_allowed, runs, frames;
 };
 
 struct blob {
@@ -55,6 +54,7 @@ struct engine *engine_create(const struct engine_config *config, struct status *
     usleep(1000 * (unsigned)setting("BLOB_ENGINE_LOAD_MS", 0));
     const char *digit = getenv("BLOB_ENGINE_HEADS");
     memset(engine->heads, digit ? digit[0] : 'b', sizeof engine->heads - 1);
+    engine->runs_allowed = INT_MAX;
     engine->gate = getenv("BLOB_ENGINE_GATE");
     engine->delay_ms = setting("BLOB_ENGINE_DELAY_MS", 0);
     engine->info = (struct engine_info){
@@ -80,7 +80,11 @@ const struct engine_info *engine_info(const struct engine *engine) {
 }
 
 void blob_engine_hold(struct engine *engine, bool held) {
-    engine->held = held;
+    engine->runs_allowed = held ? 0 : INT_MAX;
+}
+
+void blob_engine_hold_after(struct engine *engine, int runs) {
+    engine->runs_allowed = runs;
 }
 
 int blob_engine_runs(const struct engine *engine) {
@@ -263,7 +267,7 @@ static void wait_at_gate(const char *gate) {
 void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
     engine->frames += count;
     engine->runs++;
-    while (engine->held)
+    while (engine->runs > engine->runs_allowed)
         usleep(500);
     wait_at_gate(engine->gate);
     for (int i = 0; i < count; i++) {

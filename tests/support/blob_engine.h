@@ -28,6 +28,9 @@
 // While it is held, a run waits before its first frame.
 void blob_engine_hold(struct engine *engine, bool held);
 
+// Holds it once it has finished this many runs in all.
+void blob_engine_hold_after(struct engine *engine, int runs);
+
 // How many runs have begun, and how many frames they were given.
 int blob_engine_runs(const struct engine *engine);
 int blob_engine_frames(const struct engine *engine);

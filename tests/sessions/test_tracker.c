@@ -1,0 +1,323 @@
+// The trackers, and the state that they leave, on instances that are made up.
+#include <criterion/criterion.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/random.h"
+#include "sessions/state.h"
+#include "sessions/tracker.h"
+
+TestSuite(tracker, .timeout = 60);
+
+enum { SIDE = 200, MOST = 12, PERSON = 0, CAR = 1, DOG = 2 };
+
+static const char heads[] = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+static const struct engine_class classes[] = {{1, "person"}, {3, "car"}, {18, "dog"}};
+static const struct engine_info model = {
+    .heads = heads, .classes = classes, .class_count = 3, .min_score = 0.5f};
+
+// A rectangle in pixels. Things of one `look` have one embedding.
+struct thing {
+    int x, y, width, height;
+    int look, class_index;
+    float score, logit; // 0.9 and 1 unless given
+};
+
+struct film {
+    struct state state;
+    struct result result; // of the last frame
+    double step_ms;
+};
+
+static struct film film_start(enum tracker_kind tracker) {
+    struct film film = {.step_ms = 40};
+    state_init(&film.state, &model);
+    film.state.options.tracker = tracker;
+    return film;
+}
+
+static void film_end(struct film *film) {
+    state_fini(&film->state);
+    result_fini(&film->result);
+}
+
+// Things come by falling score. Returns the ids listed, with their x, as in "1@10 2@50 ".
+static const char *shoot(struct film *film, const struct thing *things, size_t count) {
+    struct instance instances[MOST] = {0};
+    float logits[MOST];
+    for (size_t i = 0; i < count; i++) {
+        struct thing thing = things[i];
+        struct box box = {(float)thing.x / SIDE, (float)thing.y / SIDE,
+                          (float)(thing.x + thing.width) / SIDE,
+                          (float)(thing.y + thing.height) / SIDE};
+        logits[i] = thing.logit != 0 ? thing.logit : 1;
+        instances[i] = (struct instance){.class_index = thing.class_index,
+                                         .score = thing.score > 0 ? thing.score : 0.9f,
+                                         .box = box,
+                                         .mask = {box, 1, 1, &logits[i]}};
+        instances[i].embedding[thing.look] = 1;
+    }
+    struct state *state = &film->state;
+    struct order_claim claim = {
+        .frame = -1, .has_time = true, .time_ms = state->order.last_time_ms + film->step_ms};
+    struct order_step step =
+        order_accept(&state->order, &claim, (struct digest){0}, &state->options);
+    struct tracker_input input = {instances, (int)count, SIDE, SIDE, step, &state->options, &model};
+    struct tracks after;
+    struct status status;
+    result_fini(&film->result);
+    cr_assert(tracker_step(&state->tracks, &input, &after, &film->result, &status));
+    tracks_fini(&state->tracks);
+    state->tracks = after;
+
+    static char text[MOST * 16];
+    text[0] = '\0';
+    for (int i = 0; i < film->result.instance_count; i++)
+        sprintf(text + strlen(text), "%d@%d ", (int)film->result.instances[i].track_id,
+                film->result.instances[i].box[0]);
+    return text;
+}
+
+#define THINGS(...) ((const struct thing[]){__VA_ARGS__})
+#define SHOOT(film, ...) shoot(film, THINGS(__VA_ARGS__), COUNT_OF(THINGS(__VA_ARGS__)))
+#define THING(left, ...)                                                                           \
+    { .x = (left), .y = 50, .width = 20, .height = 40, __VA_ARGS__ }
+
+static void pause_for(struct film *film, int frames) {
+    for (int i = 0; i < frames; i++)
+        cr_assert_str_eq(shoot(film, NULL, 0), "");
+}
+
+Test(tracker, a_weak_instance_keeps_a_track_but_starts_none) {
+    for (int tracker = TRACKER_MATCH; tracker <= TRACKER_IOU; tracker++) {
+        struct film film = film_start(tracker);
+        cr_assert_str_eq(SHOOT(&film, THING(10), THING(90, .score = 0.4f)), "1@10 ");
+        cr_assert_str_eq(SHOOT(&film, THING(12, .score = 0.3f)), "1@12 ");
+        cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.2f)), "");
+        pause_for(&film, 20);
+        cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.3f)), "");
+        cr_assert_str_eq(SHOOT(&film, THING(16)), "1@16 ");
+        film_end(&film);
+    }
+}
+
+Test(tracker, the_label_is_a_vote_and_the_id_ignores_it) {
+    for (int tracker = TRACKER_MATCH; tracker <= TRACKER_IOU; tracker++) {
+        struct film film = film_start(tracker);
+        const int seen[] = {CAR, CAR, DOG, CAR, DOG, DOG, DOG};
+        const int voted[] = {3, 3, 3, 3, 3, 18, 18};
+        for (size_t i = 0; i < COUNT_OF(seen); i++) {
+            cr_assert_str_eq(SHOOT(&film, THING(10, .class_index = seen[i])), "1@10 ");
+            cr_assert_eq(film.result.instances[0].class_id, voted[i]);
+        }
+        film_end(&film);
+    }
+}
+
+Test(tracker, motion_tells_apart_twins_that_pass_unseen) {
+    for (int stride = 1; stride <= 3; stride++) {
+        struct film film = film_start(TRACKER_MATCH);
+        film.step_ms *= stride;
+        for (int frame = 0; frame < 60; frame += stride) {
+            if (frame > 20 && frame < 40)
+                pause_for(&film, 1);
+            else
+                SHOOT(&film, THING(3 * frame), THING(180 - 3 * frame));
+        }
+        cr_assert_eq(film.state.tracks.last_id, 2);
+        cr_assert_gt(film.result.instances[0].box[0], 150);
+        film_end(&film);
+    }
+}
+
+Test(tracker, a_lost_track_returns_by_its_look_within_a_growing_reach) {
+    struct film film = film_start(TRACKER_MATCH);
+    SHOOT(&film, THING(10));
+    pause_for(&film, 30);
+    cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1), THING(110)), "1@110 2@10 ");
+    film_end(&film);
+
+    film = film_start(TRACKER_MATCH);
+    SHOOT(&film, THING(10));
+    pause_for(&film, 3);
+    cr_assert_str_eq(SHOOT(&film, THING(110)), "2@110 ");
+    film_end(&film);
+
+    film = film_start(TRACKER_IOU);
+    SHOOT(&film, THING(10));
+    pause_for(&film, 30);
+    cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1), THING(110)), "1@10 2@110 ");
+    film_end(&film);
+}
+
+Test(tracker, duplicates_parts_and_hidden_masks_start_nothing) {
+    struct film film = film_start(TRACKER_MATCH);
+    struct thing whole = THING(10), duplicate = THING(11, .class_index = DOG, .logit = 2);
+    struct thing part = {12, 52, 8, 8, .logit = 2}, empty = THING(150, .logit = -1);
+    struct thing buried = {12, 70, 19, 10, .class_index = CAR, .logit = 0.5f};
+    struct thing carried = {14, 82, 6, 6, .class_index = CAR, .logit = 3};
+    for (int i = 0; i < 2; i++)
+        cr_assert_str_eq(SHOOT(&film, whole, duplicate, part, empty, buried, carried),
+                         "1@10 2@14 ");
+    cr_assert_eq(film.result.instances[0].area, 20 * 40 - 6 * 6);
+    film_end(&film);
+}
+
+Test(tracker, max_tracks_cuts_births_and_then_lost_tracks) {
+    struct film film = film_start(TRACKER_MATCH);
+    film.state.options.max_tracks = 2;
+    SHOOT(&film, THING(10), THING(60));
+    cr_assert(!film.result.truncated);
+    cr_assert_str_eq(SHOOT(&film, THING(150), THING(10), THING(60)), "1@10 2@60 ");
+    cr_assert(film.result.truncated);
+    cr_assert_str_eq(SHOOT(&film, THING(150), THING(10)), "1@10 3@150 ");
+    cr_assert(film.result.ended_count == 1 && film.result.ended[0] == 2);
+    film_end(&film);
+}
+
+static void shoot_at_random(struct film *film, struct random *random) {
+    struct thing things[MOST];
+    int count = random_below(random, MOST + 1);
+    for (int i = 0; i < count; i++)
+        things[i] = (struct thing){random_below(random, SIDE) - 20,
+                                   random_below(random, SIDE) - 20,
+                                   random_below(random, 60),
+                                   random_below(random, 60),
+                                   random_below(random, 3),
+                                   random_below(random, 3),
+                                   1 - (float)i / MOST,
+                                   random_uniform(random, -1, 5)};
+    film->step_ms = pow(10, random_uniform(random, -1, 4)) * (random_below(random, 9) ? 1 : -1);
+    shoot(film, things, (size_t)count);
+}
+
+static struct buffer encode(const struct state *state) {
+    struct buffer bytes = {0};
+    struct status status;
+    cr_assert(state_encode(state, &model, &bytes, &status), "%s", status.detail);
+    return bytes;
+}
+
+Test(tracker, ids_and_masks_keep_their_promises_on_random_frames) {
+    enum { FRAMES = 100 };
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        struct random random = {seed};
+        struct film film = film_start(seed % 2);
+        film.state.options.max_tracks = 1 + (int)seed;
+        bool alive[FRAMES * MOST + 1] = {0};
+        int64_t last_id = 0;
+        for (int frame = 0; frame < FRAMES; frame++) {
+            shoot_at_random(&film, &random);
+            const struct result *result = &film.result;
+            bool sound = film.state.tracks.count <= film.state.options.max_tracks;
+            for (int i = 0; i < result->ended_count; i++) {
+                sound &= alive[result->ended[i]];
+                alive[result->ended[i]] = false;
+            }
+            for (int i = 0; i < result->started_count; i++) {
+                sound &= result->started[i] == ++last_id;
+                alive[last_id] = true;
+            }
+            for (int i = 0; i < result->instance_count; i++) {
+                const struct result_instance *instance = &result->instances[i];
+                sound &= alive[instance->track_id] && instance->area > 0;
+                for (const struct result_instance *other = result->instances; other < instance;
+                     other++)
+                    sound &= other->track_id < instance->track_id &&
+                             rle_overlap(&other->mask, &instance->mask) == 0;
+            }
+            cr_assert(sound, "seed %d, frame %d", (int)seed, frame);
+        }
+        cr_assert_gt(last_id, 20);
+        film_end(&film);
+    }
+}
+
+static void reload(struct film *film, const struct engine_info *reader) {
+    struct status status;
+    struct buffer bytes = encode(&film->state);
+    state_fini(&film->state);
+    cr_assert(state_decode(&film->state, bytes.data, bytes.size, reader, &status));
+    buffer_fini(&bytes);
+}
+
+Test(tracker, a_stored_state_goes_on_exactly) {
+    struct film films[] = {film_start(TRACKER_MATCH), film_start(TRACKER_MATCH)};
+    struct random randoms[] = {{5}, {5}};
+    for (int frame = 0; frame < 200; frame++) {
+        shoot_at_random(&films[0], &randoms[0]);
+        shoot_at_random(&films[1], &randoms[1]);
+        reload(&films[1], &model);
+    }
+    struct buffer kept = encode(&films[0].state), reloaded = encode(&films[1].state);
+    cr_assert(kept.size == reloaded.size && memcmp(kept.data, reloaded.data, kept.size) == 0);
+    cr_assert_lt(kept.size, 2048 + 700 * (size_t)films[0].state.tracks.count);
+    buffer_fini(&kept);
+    buffer_fini(&reloaded);
+    film_end(&films[0]);
+    film_end(&films[1]);
+}
+
+Test(tracker, other_heads_keep_ids_and_motion_and_drop_embeddings) {
+    struct engine_info other = model;
+    other.heads = "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff";
+    struct film film = film_start(TRACKER_MATCH);
+    for (int frame = 0; frame < 10; frame++)
+        SHOOT(&film, THING(5 * frame));
+    pause_for(&film, 5);
+    reload(&film, &other);
+    cr_assert(!film.state.tracks.items[0].has_embedding);
+    cr_assert_str_eq(SHOOT(&film, THING(75, .look = 7)), "1@75 ");
+    film_end(&film);
+}
+
+// The sample was written by the first release of format 1, and must never be made again.
+static struct buffer read_sample(void) {
+    struct buffer bytes = {0};
+    struct status status;
+    cr_assert(file_read("tests/sessions/state_format_1.bin", 1 << 16, &bytes, &status), "%s",
+              status.detail);
+    return bytes;
+}
+
+Test(tracker, format_1_stays_readable) {
+    struct buffer bytes = read_sample();
+    struct film film = {.step_ms = 40};
+    struct status status;
+    buffer_append(&bytes, "LATE\2\0\0\0hi", 10); // a section that a later release might add
+    cr_assert(state_decode(&film.state, bytes.data, bytes.size, &model, &status));
+    const struct state *state = &film.state;
+    cr_assert(state->options.lost_ms == 1500 && state->options.ttl_s == 86400);
+    cr_assert(state->order.last_frame == 79 && state->tracks.count == 2);
+    cr_assert(state->tracks.ended_count == 1 && state->tracks.tallies[0].class_id == 3);
+    cr_assert_str_eq(SHOOT(&film, THING(80), THING(120, .look = 2), THING(10, .look = 3)),
+                     "1@80 3@120 4@10 ");
+    cr_assert_str_eq(film.result.instances[1].label, "dog");
+    buffer_fini(&bytes);
+    film_end(&film);
+}
+
+Test(tracker, a_damaged_state_is_refused_or_harmless) {
+    struct buffer bytes = read_sample();
+    struct film film = {.step_ms = 40};
+    struct status status;
+    for (size_t size = 0; size < bytes.size; size++)
+        cr_assert(!state_decode(&film.state, bytes.data, size, &model, &status) &&
+                  status.code == STATUS_INVALID);
+    int refused = 0;
+    for (size_t i = 0; i < bytes.size; i++) {
+        bytes.data[i] ^= 0xc1;
+        if (state_decode(&film.state, bytes.data, bytes.size, &model, &status))
+            SHOOT(&film, THING(80), THING(120, .look = 2));
+        else
+            refused++;
+        film_end(&film);
+        bytes.data[i] ^= 0xc1;
+    }
+    cr_assert_gt(refused, 100);
+    bytes.data[8] = STATE_FORMAT + 1;
+    cr_assert(!state_decode(&film.state, bytes.data, bytes.size, &model, &status));
+    cr_assert_eq(status.code, STATUS_CONFLICT);
+    buffer_fini(&bytes);
+}
