@@ -1,4 +1,4 @@
-// The engine on a CPU: a model, a bounded cache of pipelines by input size, and a lane for each
+// The engine on a CPU: a model, a bounded cache of runners by input size, and a lane for each
 // thread. A full batch of one size runs a frame on each thread, which spares all waiting between
 // operators; anything else runs frame after frame on all threads. Both give the same bits.
 #include "engine/engine.h"
@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/pipeline.h"
+#include "engine/runner.h"
 
-enum { MAX_PIPELINES = 12, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
+enum { MAX_RUNNERS = 12, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
 
 static const float DEFAULT_MIN_SCORE = 0.5f;
 
@@ -21,8 +21,8 @@ struct engine {
     struct model model;
     enum type type;
     struct cpu *cpu;
-    struct pipeline pipelines[MAX_PIPELINES]; // the last used first
-    int pipeline_count;
+    struct runner runners[MAX_RUNNERS]; // the last used first
+    int runner_count;
     struct lane *lanes;
 };
 
@@ -32,27 +32,27 @@ static void free_lanes(struct engine *engine) {
 }
 
 // The result holds until the next call.
-static const struct pipeline *pipeline_for(struct engine *engine, int width, int height,
-                                           struct status *status) {
-    struct pipeline *cache = engine->pipelines, wanted;
+static const struct runner *runner_for(struct engine *engine, int width, int height,
+                                       struct status *status) {
+    struct runner *cache = engine->runners, wanted;
     int place = 0;
-    while (place < engine->pipeline_count &&
+    while (place < engine->runner_count &&
            (cache[place].width != width || cache[place].height != height))
         place++;
 
-    if (place < engine->pipeline_count) {
+    if (place < engine->runner_count) {
         wanted = cache[place];
     } else {
-        if (!pipeline_init(&wanted, engine->cpu, &engine->model, engine->type, width, height,
-                           engine->info.threads, status)) {
-            pipeline_fini(&wanted);
+        if (!runner_init(&wanted, engine->cpu, &engine->model, engine->type, width, height,
+                         engine->info.threads, status)) {
+            runner_fini(&wanted);
             return NULL;
         }
-        if (place == MAX_PIPELINES) {
-            pipeline_fini(&cache[--place]);
+        if (place == MAX_RUNNERS) {
+            runner_fini(&cache[--place]);
             free_lanes(engine); // they may have grown for the one that left
         }
-        engine->pipeline_count = place + 1;
+        engine->runner_count = place + 1;
         tensors_release_pages(&engine->model.base); // the packed copies serve from here on
         malloc_trim(0);
     }
@@ -87,7 +87,7 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
                                         .min_score = DEFAULT_MIN_SCORE};
 
     // This checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
-    return pipeline_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
+    return runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
 }
 
 struct engine *engine_create(const struct engine_config *config, struct status *status) {
@@ -101,8 +101,8 @@ struct engine *engine_create(const struct engine_config *config, struct status *
 void engine_destroy(struct engine *engine) {
     if (!engine)
         return;
-    for (int i = 0; i < engine->pipeline_count; i++)
-        pipeline_fini(&engine->pipelines[i]);
+    for (int i = 0; i < engine->runner_count; i++)
+        runner_fini(&engine->runners[i]);
     free_lanes(engine);
     free(engine->lanes);
     cpu_destroy(engine->cpu);
@@ -128,15 +128,15 @@ static int count_abreast(const struct engine *engine, struct engine_job *const *
 void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
     for (int done = 0; done < count;) {
         struct engine_job *first = jobs[done];
-        const struct pipeline *pipeline =
-            pipeline_for(engine, first->image->width, first->image->height, &first->status);
-        int abreast = pipeline ? count_abreast(engine, jobs + done, count - done) : 1;
+        const struct runner *runner =
+            runner_for(engine, first->image->width, first->image->height, &first->status);
+        int abreast = runner ? count_abreast(engine, jobs + done, count - done) : 1;
         if (abreast > 1) {
 #pragma omp parallel for num_threads(abreast)
             for (int i = 0; i < abreast; i++)
-                pipeline_run(pipeline, &engine->lanes[omp_get_thread_num()], jobs[done + i]);
-        } else if (pipeline) {
-            pipeline_run(pipeline, engine->lanes, first);
+                runner_run(runner, &engine->lanes[omp_get_thread_num()], jobs[done + i]);
+        } else if (runner) {
+            runner_run(runner, engine->lanes, first);
         }
         done += abreast;
     }

@@ -71,9 +71,9 @@ static struct node *find_object(const struct scope *mask, struct node *const cro
     struct shape shape = crops[MAP_SCENE]->shape;
     int width = shape.channels, deep = 128;
     struct node *x = graph_add(graph, crops[MAP_PARTS], crops[MAP_OBJECTS]);
-    struct node *wanted = layer_linear(mask, "query_gain", queries, width);
+    struct node *wanted = layer_gate(mask, "query_gain", queries, width, 1);
     x = graph_add(graph, x, graph_multiply(graph, crops[MAP_SCENE], wanted));
-    x = graph_add(graph, x, layer_linear(mask, "query_bias", queries, width));
+    x = graph_add(graph, x, layer_gate(mask, "query_bias", queries, width, 0));
     int grid[] = {shape.height, shape.width, width};
     x = graph_relu(graph, graph_add(graph, x, layer_weight(mask, "places", 3, grid, 0, 0.1f)));
 

@@ -86,6 +86,14 @@ struct node *layer_linear(const struct scope *scope, const char *name, struct no
     return weigh_and_add_bias(scope, name, x, 2, (int[]){channels, x->shape.channels, 1, 1}, 1);
 }
 
+struct node *layer_gate(const struct scope *scope, const char *name, struct node *x, int channels,
+                        float resting) {
+    struct scope layer = scope_enter(scope, "%s", name);
+    struct node *kernel =
+        layer_weight(&layer, "weight", 2, (int[]){channels, x->shape.channels}, 0, 0);
+    return graph_conv(scope->graph, x, kernel, vector(&layer, "bias", channels, resting), NULL, 1);
+}
+
 struct node *layer_conv(const struct scope *scope, const char *name, struct node *x, int channels,
                         int size, int stride) {
     int dims[] = {channels, x->shape.channels, size, size};

@@ -1,6 +1,6 @@
 // Objects are described one at a time, side by side. The heads' work then stays in a core's cache,
 // one plan serves any number of objects, and no object's mask depends on the others.
-#include "engine/pipeline.h"
+#include "engine/runner.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -17,32 +17,29 @@ static bool find_score_weights(const struct model *model, const char *name, size
                             model->adapter_file, name);
 }
 
-bool pipeline_init(struct pipeline *pipeline, struct cpu *cpu, struct model *model, enum type type,
-                   int width, int height, int threads, struct status *status) {
-    *pipeline =
-        (struct pipeline){.model = model, .width = width, .height = height, .threads = threads};
-    pipeline->encode =
+bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, enum type type,
+                 int width, int height, int threads, struct status *status) {
+    *runner = (struct runner){.model = model, .width = width, .height = height, .threads = threads};
+    runner->encode =
         program_create(cpu, model_encode_graph(model, type, width, height, false), threads, status);
-    if (!pipeline->encode)
+    if (!runner->encode)
         return false;
-    const struct graph *encode = program_graph(pipeline->encode);
-    pipeline->decode = program_create(cpu, model_decode_graph(model, encode), threads, status);
-    if (!pipeline->decode)
+    const struct graph *encode = program_graph(runner->encode);
+    runner->decode = program_create(cpu, model_decode_graph(model, encode), threads, status);
+    if (!runner->decode)
         return false;
-    pipeline->describe =
-        program_create(cpu, model_describe_graph(model, encode, 1, NULL), 1, status);
-    return pipeline->describe &&
-           find_score_weights(model, SCORES_BOX_TENSOR, CUE_BOX_COUNT, &pipeline->box_weights,
+    runner->describe = program_create(cpu, model_describe_graph(model, encode, 1, NULL), 1, status);
+    return runner->describe &&
+           find_score_weights(model, SCORES_BOX_TENSOR, CUE_BOX_COUNT, &runner->box_weights,
                               status) &&
-           find_score_weights(model, SCORES_MASK_TENSOR, CUE_COUNT, &pipeline->mask_weights,
-                              status);
+           find_score_weights(model, SCORES_MASK_TENSOR, CUE_COUNT, &runner->mask_weights, status);
 }
 
-void pipeline_fini(struct pipeline *pipeline) {
-    program_destroy(pipeline->describe);
-    program_destroy(pipeline->decode);
-    program_destroy(pipeline->encode);
-    *pipeline = (struct pipeline){0};
+void runner_fini(struct runner *runner) {
+    program_destroy(runner->describe);
+    program_destroy(runner->decode);
+    program_destroy(runner->encode);
+    *runner = (struct runner){0};
 }
 
 void lane_fini(struct lane *lane) {
@@ -50,13 +47,13 @@ void lane_fini(struct lane *lane) {
     workspace_fini(&lane->passed);
 }
 
-static int choose(const struct pipeline *pipeline, const struct engine_job *job, void *const *ports,
+static int choose(const struct runner *runner, const struct engine_job *job, void *const *ports,
                   struct detection *detections) {
-    int found = scores_detect(pipeline->model, ports[PORT_CLASSES], ports[PORT_BOXES],
-                              pipeline->width * pipeline->height, detections);
+    int found = scores_detect(runner->model, ports[PORT_CLASSES], ports[PORT_BOXES],
+                              runner->width * runner->height, detections);
     int chosen = 0;
     for (int i = 0; i < found; i++) {
-        float score = scores_apply(pipeline->box_weights, detections[i].cues, CUE_BOX_COUNT);
+        float score = scores_apply(runner->box_weights, detections[i].cues, CUE_BOX_COUNT);
         if (score >= job->min_score * MASK_MAY_RAISE &&
             (!job->wanted || job->wanted[detections[i].class_index]))
             detections[chosen++] = detections[i];
@@ -72,7 +69,7 @@ static void normalise(float *vector, int count) {
         vector[i] /= sqrtf(square) + 1e-12f;
 }
 
-static bool describe(const struct pipeline *pipeline, struct lane *lane, void *const *frame_ports,
+static bool describe(const struct runner *runner, struct lane *lane, void *const *frame_ports,
                      const struct detection *detection, struct instance *instance, float *logits,
                      struct status *status) {
     *instance = (struct instance){
@@ -83,17 +80,17 @@ static bool describe(const struct pipeline *pipeline, struct lane *lane, void *c
     void *ports[PORT_COUNT];
     memcpy(ports, frame_ports, sizeof ports);
     ports[PORT_WINDOWS] = &instance->mask.window;
-    ports[PORT_CHOSEN] = queries + (ptrdiff_t)detection->query * pipeline->model->config.width;
+    ports[PORT_CHOSEN] = queries + (ptrdiff_t)detection->query * runner->model->config.width;
     ports[PORT_LOGITS] = logits;
     ports[PORT_QUALITY] = &quality;
     ports[PORT_EMBEDDING] = instance->embedding;
-    if (!program_run(pipeline->describe, PASS_FORWARD, &lane->workspace, ports, status))
+    if (!program_run(runner->describe, PASS_FORWARD, &lane->workspace, ports, status))
         return false;
 
     normalise(instance->embedding, ENGINE_EMBEDDING_SIZE);
     memcpy(instance->cues, detection->cues, sizeof instance->cues);
     scores_add_mask_cues(instance->cues, logits, quality);
-    instance->score = scores_apply(pipeline->mask_weights, instance->cues, CUE_COUNT);
+    instance->score = scores_apply(runner->mask_weights, instance->cues, CUE_COUNT);
     return true;
 }
 
@@ -104,17 +101,17 @@ static int higher_first(const void *a, const void *b) {
     return left->mask.logits < right->mask.logits ? -1 : 1;
 }
 
-static bool describe_all(const struct pipeline *pipeline, struct lane *lanes, void *const *ports,
+static bool describe_all(const struct runner *runner, struct lane *lanes, void *const *ports,
                          const struct detection *detections, int count, struct engine_job *job) {
     job->instances = malloc((count + 1) * sizeof *job->instances);
     job->logits = malloc(sizeof(float) * HEADS_MASK_CELLS * (count + 1));
     if (!job->instances || !job->logits)
         return FAIL_MEMORY(&job->status);
 
-#pragma omp parallel for schedule(dynamic) num_threads(omp_in_parallel() ? 1 : pipeline->threads)
+#pragma omp parallel for schedule(dynamic) num_threads(omp_in_parallel() ? 1 : runner->threads)
     for (ptrdiff_t i = 0; i < count; i++) {
         struct status status;
-        if (!describe(pipeline, &lanes[omp_get_thread_num()], ports, &detections[i],
+        if (!describe(runner, &lanes[omp_get_thread_num()], ports, &detections[i],
                       &job->instances[i], job->logits + i * HEADS_MASK_CELLS, &status)) {
 #pragma omp critical
             job->status = status;
@@ -130,17 +127,17 @@ static bool describe_all(const struct pipeline *pipeline, struct lane *lanes, vo
     return true;
 }
 
-void pipeline_run(const struct pipeline *pipeline, struct lane *lanes, struct engine_job *job) {
+void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *job) {
     struct status *status = &job->status;
     void *ports[PORT_COUNT] = {[PORT_IMAGE] = job->image->pixels};
-    const struct program *const steps[] = {pipeline->encode, pipeline->decode};
-    struct detection *detections = calloc(pipeline->model->config.queries, sizeof *detections);
-    bool ok = (detections || FAIL_MEMORY(status)) &&
-              program_place_outputs(steps, COUNT_OF(steps), &lanes->passed, ports, status) &&
-              program_run(pipeline->encode, PASS_FORWARD, &lanes->workspace, ports, status) &&
-              program_run(pipeline->decode, PASS_FORWARD, &lanes->workspace, ports, status) &&
-              describe_all(pipeline, lanes, ports, detections,
-                           choose(pipeline, job, ports, detections), job);
+    const struct program *const steps[] = {runner->encode, runner->decode};
+    struct detection *detections = calloc(runner->model->config.queries, sizeof *detections);
+    bool ok =
+        (detections || FAIL_MEMORY(status)) &&
+        program_place_outputs(steps, COUNT_OF(steps), &lanes->passed, ports, status) &&
+        program_run(runner->encode, PASS_FORWARD, &lanes->workspace, ports, status) &&
+        program_run(runner->decode, PASS_FORWARD, &lanes->workspace, ports, status) &&
+        describe_all(runner, lanes, ports, detections, choose(runner, job, ports, detections), job);
     if (!ok)
         engine_job_fini(job);
     free(detections);
