@@ -12,8 +12,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/conveyor.h"
 #include "cli/model.h"
-#include "cli/pipeline.h"
 #include "cli/result_file.h"
 #include "cli/settings.h"
 #include "proto/overlay.h"
@@ -157,7 +157,7 @@ static void summarize(const struct job *job, double elapsed_s) {
 }
 
 static bool track(struct job *job, struct status *status) {
-    struct pipeline_config config = {
+    struct conveyor_config config = {
         .engine = job->engine,
         .options = job->options,
         .max_pixels = job->flags->max_pixels,
@@ -170,7 +170,7 @@ static bool track(struct job *job, struct status *status) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     double started_ms = clock_steady_ms();
-    bool ok = pipeline_run(&config, status);
+    bool ok = conveyor_run(&config, status);
     if (job->frame_count > 0)
         summarize(job, (clock_steady_ms() - started_ms) / 1e3);
     return ok;

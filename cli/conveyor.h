@@ -6,7 +6,7 @@
 #include "sessions/service.h"
 
 // Where results go. The calls come one at a time, on any thread, and may block.
-struct pipeline_sink {
+struct conveyor_sink {
     // Takes each frame in order, and may draw on it.
     bool (*add)(void *context, struct video_frame *frame, const struct reply *reply,
                 struct status *status);
@@ -15,15 +15,15 @@ struct pipeline_sink {
     void *context;
 };
 
-struct pipeline_config {
+struct conveyor_config {
     struct engine *engine;
     const json_t *options; // changes, as in options.h
     int64_t max_pixels;
     struct footage *footage;
-    struct pipeline_sink sink;
+    struct conveyor_sink sink;
     bool show_progress;
 };
 
 // Is true if every frame reached the sink. SIGINT or SIGTERM makes it finish the frames in flight
 // and fail; the same signal again ends the process.
-bool pipeline_run(const struct pipeline_config *config, struct status *status);
+bool conveyor_run(const struct conveyor_config *config, struct status *status);
