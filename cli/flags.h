@@ -50,12 +50,16 @@ struct flags {
     int first_frame;
     int64_t video_id;
 
+    // train and eval
+    const char *images;
+
     // train
     int64_t steps, batch, size, seed;
     double learning_rate;
     const char *images;
 
     // eval
+    const char *results;
 };
 
 // Each comment names the type of the field.
