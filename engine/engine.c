@@ -69,6 +69,7 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
         !(engine->cpu = cpu_create(status)))
         return false;
 
+    cpu_observe(engine->cpu, config->observer);
     char adapter_hash[TENSORS_HASH_SIZE];
     engine->lanes = calloc(config->threads, sizeof *engine->lanes);
     engine->name = strdup(config->model_name);

@@ -19,6 +19,7 @@ struct engine_config {
     const char *adapter_path; // NULL for the one built in
     enum precision precision;
     int threads;
+    const struct step_observer *observer; // for profiling, else NULL; borrowed; see cpu/program.h
 };
 
 struct engine_class {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "engine/cpu/onednn.h"
 #include "engine/graph/plan.h"
@@ -11,6 +12,7 @@
 struct cpu {
     struct kernels kernels;
     struct onednn *onednn;
+    const struct step_observer *observer;
 };
 
 struct program {
@@ -29,7 +31,7 @@ struct cpu *cpu_create(struct status *status) {
         FAIL_MEMORY(status);
         return NULL;
     }
-    *cpu = (struct cpu){kernels_for(kernels_best_isa()), onednn_create(status)};
+    *cpu = (struct cpu){kernels_for(kernels_best_isa()), onednn_create(status), NULL};
     if (cpu->onednn)
         return cpu;
     free(cpu);
@@ -44,6 +46,10 @@ void cpu_destroy(struct cpu *cpu) {
 
 const char *cpu_name(const struct cpu *cpu) {
     return cpu->kernels.name;
+}
+
+void cpu_observe(struct cpu *cpu, const struct step_observer *observer) {
+    cpu->observer = observer;
 }
 
 bool cpu_has_bf16(void) {
@@ -177,8 +183,10 @@ bool program_run(const struct program *program, enum pass pass, struct workspace
     int first = pass == PASS_FORWARD ? 0 : plan->forward_steps;
     int end = pass == PASS_FORWARD ? plan->forward_steps : plan->step_count;
     int outer_threads = swap_threads(program->threads);
+    const struct step_observer *observer = program->cpu->observer;
     bool ok = true;
     for (int i = first; ok && i < end; i++) {
+        double started_ms = observer ? clock_steady_ms() : 0;
         call.node = plan->steps[i];
         call.out = address_of(call.node, plan, workspace->bytes, ports);
         for (int k = 0; k < NODE_MAX_INPUTS; k++)
@@ -187,6 +195,8 @@ bool program_run(const struct program *program, enum pass pass, struct workspace
             ok = onednn_conv_run(program->convs[i], &call, status);
         else
             cpu_operator_for(call.node->op)->run(&call);
+        if (observer)
+            observer->record(observer->context, call.node, clock_steady_ms() - started_ms);
     }
     swap_threads(outer_threads);
     return ok;

@@ -20,9 +20,17 @@ struct workspace {
 
 enum pass { PASS_FORWARD, PASS_BACKWARD };
 
+// Is told how long each step of each run took, on the thread that made the run.
+struct step_observer {
+    void (*record)(void *context, const struct node *step, double ms);
+    void *context;
+};
+
 struct cpu *cpu_create(struct status *status);
 void cpu_destroy(struct cpu *cpu);
 const char *cpu_name(const struct cpu *cpu); // of its instruction set
+// `observer` is borrowed, and NULL for none. No program may be running.
+void cpu_observe(struct cpu *cpu, const struct step_observer *observer);
 bool cpu_has_bf16(void);
 // Takes up new values of the writable weights. No program may be running.
 bool cpu_reload_weights(struct cpu *cpu, struct status *status);
