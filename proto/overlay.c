@@ -39,7 +39,8 @@ static float distance_at(float level, int radius) {
 }
 
 static void brush_init(struct brush *brush, const struct image *image) {
-    float line_width = CLAMP(sqrtf((float)image->width * image->height) / 370, 1.5f, 12);
+    // A line under two pixels wide would lose its colour in a 4:2:0 video.
+    float line_width = CLAMP(sqrtf((float)image->width * image->height) / 370, 2, 12);
     *brush = (struct brush){.radius = CLAMP((int)roundf(line_width * 0.55f), 1, MAX_RADIUS)};
     brush->full = (uint32_t)pow(2 * brush->radius + 1, 4);
     for (int level = 1; level < LEVELS; level++) {
