@@ -53,7 +53,7 @@ $(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(
 SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=1 \
 	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
 	LSAN_OPTIONS='suppressions="$(CURDIR)/tests/leaks.supp":print_suppressions=0' \
-	TSAN_OPTIONS=halt_on_error=1:abort_on_error=1
+	TSAN_OPTIONS='halt_on_error=1:abort_on_error=1:suppressions="$(CURDIR)/tests/races.supp"'
 PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $(JOBS)
 
 check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
