@@ -10,7 +10,8 @@ static bool add_setting(json_t *changes, const char *setting, struct status *sta
     if (!equals)
         return FAIL(status, STATUS_INVALID, "--set takes NAME=VALUE, not \"%s\"", setting);
     char *name = strndup(setting, (size_t)(equals - setting));
-    bool ok = name ? options_parse(changes, name, equals + 1, status) : FAIL_MEMORY(status);
+    bool ok = name ? options_parse(changes, name, equals + 1, OPTIONS_SESSION, status)
+                   : FAIL_MEMORY(status);
     free(name);
     return ok;
 }

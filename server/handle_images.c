@@ -74,7 +74,7 @@ void handle_frame(const struct call *call) {
 static bool read_option(void *changes, const struct parameter *parameter, struct status *status) {
     if (!changes)
         return FAIL_MEMORY(status);
-    return options_parse(changes, parameter->name, parameter->value, status);
+    return options_parse(changes, parameter->name, parameter->value, OPTIONS_IMAGE, status);
 }
 
 void handle_segment(const struct call *call) {

@@ -106,8 +106,9 @@ static json_t *value_of_text(const struct option_row *row, const char *text) {
     return end != text && *end == '\0' ? json_real(number) : NULL;
 }
 
-bool options_parse(json_t *changes, const char *name, const char *text, struct status *status) {
-    const struct option_row *row = find_row(name, OPTIONS_SESSION, status);
+bool options_parse(json_t *changes, const char *name, const char *text, enum options_scope scope,
+                   struct status *status) {
+    const struct option_row *row = find_row(name, scope, status);
     if (!row)
         return false;
     if (json_object_get(changes, name))

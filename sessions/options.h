@@ -32,7 +32,8 @@ struct options {
 
 // Adds one `name=text` of a query string or of --set to the object `changes`. Fails, naming the
 // option, if it is unknown, given twice, or not of its type. Ranges and labels are checked later.
-bool options_parse(json_t *changes, const char *name, const char *text, struct status *status);
+bool options_parse(json_t *changes, const char *name, const char *text, enum options_scope scope,
+                   struct status *status);
 
 // Sets every option to its default.
 void options_init(struct options *options, const struct engine_info *model);

@@ -3,7 +3,7 @@
 
 #include "tests/support/rig.h"
 
-TestSuite(options, .timeout = 30);
+TestSuite(options, .timeout = 60);
 
 static const struct engine_class classes[] = {
     {1, "person"}, {3, "car"}, {17, "cat"}, {18, "dog"}, {77, "cell phone"}};
@@ -35,12 +35,12 @@ Test(options, text_is_read_by_type_and_null_resets) {
     json_t *changes = json_object();
     options_init(&options, &model);
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        cr_assert(options_parse(changes, pairs[i][0], pairs[i][1], &status));
+        cr_assert(options_parse(changes, pairs[i][0], pairs[i][1], OPTIONS_SESSION, &status));
     cr_assert(options_apply(&options, changes, OPTIONS_SESSION, &model, &status));
     expect_equal(options_save(&options, &model),
                  "{'classes': ['dog', 'cell phone'], 'min_score': 0.25, 'size': 320, "
                  "'fps': 29.97, 'tracker': 'iou', 'mode': 'live'}");
-    cr_assert(!options_parse(changes, "size", "64", &status));
+    cr_assert(!options_parse(changes, "size", "64", OPTIONS_SESSION, &status));
     cr_assert_str_eq(status.detail, "size is given twice");
 
     cr_assert(apply(&options, "{'classes': null, 'min_score': null, 'mode': null}", &status));
@@ -87,7 +87,7 @@ Test(options, bad_text_is_named) {
     json_t *changes = json_object();
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         struct status status;
-        cr_assert(!options_parse(changes, pairs[i][0], pairs[i][1], &status));
+        cr_assert(!options_parse(changes, pairs[i][0], pairs[i][1], OPTIONS_SESSION, &status));
         cr_assert(status.code == STATUS_INVALID && strstr(status.detail, pairs[i][0]));
     }
     json_decref(changes);

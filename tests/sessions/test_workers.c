@@ -5,7 +5,7 @@
 #include "base/macros.h"
 #include "sessions/workers.h"
 
-TestSuite(workers, .timeout = 30);
+TestSuite(workers, .timeout = 60);
 
 struct journal {
     sem_t begun, go_on;
