@@ -4,6 +4,6 @@ PEERS ?= build/peers
 
 # PyTorch and the rest take gigabytes, so they stay out of the tests' environment.
 $(PEERS)/installed: bench/requirements.txt
-	$(PYTHON) -m venv $(PEERS)
+	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
 	@touch $@
