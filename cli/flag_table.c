@@ -88,8 +88,6 @@ const struct flag flag_table[] = {
      .help = "the set's images (default: the usual places beside its annotations)"},
 
     // eval
-    {"images", "DIR", FIELD(TEXT, images), COMMAND_EVAL,
-     .help = "the folder of the set's images (default: found beside the annotations)"},
     {"results", "FILE", FIELD(TEXT, results), COMMAND_EVAL,
      .help = "scores this file, in COCO's results format, and runs no model"},
     {"out", "FILE", FIELD(TEXT, out), COMMAND_EVAL,

@@ -56,7 +56,6 @@ struct flags {
     // train
     int64_t steps, batch, size, seed;
     double learning_rate;
-    const char *images;
 
     // eval
     const char *results;

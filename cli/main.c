@@ -8,7 +8,7 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &command_serve, &command_track, &command_pull, &command_eval, NULL,
+    &command_serve, &command_track, &command_pull, &command_train, &command_eval, NULL,
 };
 
 static void print_overview(FILE *out) {
