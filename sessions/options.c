@@ -51,16 +51,12 @@ static void list_add(char list[LIST_SIZE], const char *item) {
     snprintf(list + length, LIST_SIZE - length, "%s%s", length > 0 ? ", " : "", item);
 }
 
+// `scope` says which options to suggest.
 static const struct option_row *find_row(const char *name, enum options_scope scope,
                                          struct status *status) {
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (strcmp(rows[i].name, name) != 0)
-            continue;
-        if (scope == OPTIONS_SESSION || rows[i].for_images)
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        if (strcmp(rows[i].name, name) == 0)
             return &rows[i];
-        FAIL(status, STATUS_INVALID, "option \"%s\" needs a session", name);
-        return NULL;
-    }
     char known[LIST_SIZE] = "";
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         if (scope == OPTIONS_SESSION || rows[i].for_images)
@@ -237,6 +233,8 @@ static bool apply(struct options *options, const json_t *changes, enum options_s
         const struct option_row *row = find_row(name, scope, status);
         if (!row)
             return false;
+        if (scope == OPTIONS_IMAGE && !row->for_images)
+            return FAIL(status, STATUS_INVALID, "option \"%s\" needs a session", name);
         if (json_is_null(value))
             reset(&changed, row, model);
         else if (!set(&changed, row, value, model, strict, status))

@@ -31,7 +31,8 @@ struct options {
 };
 
 // Adds one `name=text` of a query string or of --set to the object `changes`. Fails, naming the
-// option, if it is unknown, given twice, or not of its type. Ranges and labels are checked later.
+// option, if it is unknown, given twice, or not of its type. The rest is checked when it is
+// applied.
 bool options_parse(json_t *changes, const char *name, const char *text, enum options_scope scope,
                    struct status *status);
 
