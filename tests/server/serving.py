@@ -112,6 +112,13 @@ def head(method: str, target: str, *headers: str) -> bytes:
     return "\r\n".join(lines).encode("latin-1")
 
 
+def ask_for_a_large_reply() -> bytes:
+    """A chessboard's half a million polygons are more than the kernel buffers."""
+    board = (np.indices((1024, 1024)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
+    body = encode(board.astype(np.uint8))
+    return head("POST", "/v1/segment?size=1024&mask=polygon", f"Content-Length: {len(body)}") + body
+
+
 class Daemon:
     """Each request takes a connection of its own."""
 

@@ -7,7 +7,19 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from serving import PATIENCE_S, Gate, head, ids, ok, person, problem, read_reply, serve, wait_for
+from serving import (
+    PATIENCE_S,
+    Gate,
+    ask_for_a_large_reply,
+    head,
+    ids,
+    ok,
+    person,
+    problem,
+    read_reply,
+    serve,
+    wait_for,
+)
 
 from conftest import Program
 
@@ -114,3 +126,17 @@ def test_stopping_has_a_deadline(blobs: Program, tmp_path: Path) -> None:
             daemon.process.terminate()
             daemon.process.wait(PATIENCE_S)
         assert "--drain-timeout-s" in daemon.log()
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_stopping_waits_a_while_for_a_slow_reader(blobs: Program, reads: bool) -> None:
+    with (
+        serve(blobs, "--drain-timeout-s", 60 if reads else 1) as daemon,
+        daemon.connect(ask_for_a_large_reply()) as connection,
+    ):
+        assert connection.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
+        daemon.process.terminate()
+        if reads:
+            wait_for(lambda: not daemon.get("/readyz").ok)
+            assert ok(read_reply(connection))["instances"][0]["area"] == 1024 * 512
+        daemon.process.wait(PATIENCE_S / 2)

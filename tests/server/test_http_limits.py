@@ -1,16 +1,17 @@
 """Every limit, and clients that are slow, silent or gone."""
 
+import random
 import select
 import socket
+import struct
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import numpy as np
 from serving import (
     PATIENCE_S,
-    YELLOW,
     Gate,
+    ask_for_a_large_reply,
     draw,
     encode,
     head,
@@ -117,13 +118,10 @@ def test_an_unread_reply_is_counted_until_its_deadline(blobs: Program) -> None:
         with daemon.connect(request) as connection:
             return connection.recv(12) == b"HTTP/1.1 503"
 
-    board = (np.indices((1024, 1024)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
-    body = encode(board.astype(np.uint8))  # half a million polygons: more than the kernel buffers
-    request = head("POST", "/v1/segment?size=1024&mask=polygon", f"Content-Length: {len(body)}")
     flags = ("--max-flight-bytes", "256MiB", "--max-image-bytes", "256MiB")
     with (
         serve(blobs, *flags, "--transfer-timeout-s", 3, "--idle-timeout-s", 3600) as daemon,
-        daemon.connect(request + body) as connection,
+        daemon.connect(ask_for_a_large_reply()) as connection,
     ):
         assert connection.recv(12) == b"HTTP/1.1 200"
         assert is_full()
@@ -188,3 +186,30 @@ def test_the_frame_of_a_client_that_left_can_be_asked_for_again(
         result = daemon.track("a", person(), frame=0)
         assert (ids(result), result["started"]) == ([1], [1])
         assert ok(daemon.get("/v1/sessions/a"))["frames"] == 1
+
+
+def test_clients_that_leave_at_any_byte_leave_nothing_behind(blobs: Program) -> None:
+    png = person()
+    chunks = b"%x\r\n%s\r\n0\r\n\r\n" % (len(png), png)
+    requests = [
+        head("POST", "/v1/segment?size=96", f"Content-Length: {len(png)}") + png,
+        head("POST", "/v1/segment?size=96", "Transfer-Encoding: chunked") + chunks,
+        head("POST", "/v1/sessions/none/frames", f"Content-Length: {len(png)}") + png,
+        head("POST", "/v1/nothing", "Transfer-Encoding: chunked") + chunks,
+        head("GET", "/v1/sessions"),
+    ]
+
+    def leave(seed: int) -> None:
+        rng = random.Random(seed)
+        pipeline = b"".join(rng.choices(requests, k=3))
+        with daemon.connect(pipeline[: rng.randrange(len(pipeline) + 200)]) as connection:
+            time.sleep(rng.choice([0, 0.001, 0.01]))
+            reset = struct.pack("ii", rng.randrange(2), 0)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset)
+
+    with serve(blobs, "--max-flight-bytes", "8MiB", "--idle-timeout-s", 2) as daemon:
+        descriptors = Path(f"/proc/{daemon.process.pid}/fd")
+        before = len(list(descriptors.iterdir()))
+        list(daemon.pool.map(leave, range(400)))
+        wait_for(lambda: len(list(descriptors.iterdir())) <= before)
+        wait_for(lambda: daemon.segment(bytes(8 * MIB)).status_code == 415)  # the whole budget
