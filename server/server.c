@@ -33,8 +33,10 @@ struct server {
 };
 
 static void close_handles(struct server *server) {
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_close((uv_handle_t *)&server->signals[i], NULL);
+        signal(stop_signals[i], SIG_IGN); // a repeated one must not spoil a clean exit
+    }
     uv_close((uv_handle_t *)&server->drain_timer, NULL);
     uv_close((uv_handle_t *)&server->loaded, NULL);
 }

@@ -42,13 +42,17 @@ def test_a_body_may_reach_its_limit_and_not_pass_it(blobs: Program) -> None:
 
 
 def test_a_refusal_reaches_a_client_that_is_still_writing(blobs: Program) -> None:
-    body = bytes(24 * MIB)  # more than the kernel buffers
+    # More than the kernel buffers, and on a bare socket: `requests` overlooks a broken pipe.
+    body = bytes(24 * MIB)
+    size, chunks = f"Content-Length: {len(body)}", b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
     with serve(blobs, "--max-image-bytes", "1MiB") as daemon:
-        problem(daemon.segment(body), 413, "too_large")
-        problem(daemon.segment(iter([body])), 413, "too_large")
-        problem(daemon.request("POST", "/v1/nothing", data=body), 404, "route_not_found")
-        foreign = {"Origin": "http://other.test"}
-        problem(daemon.request("POST", "/v1/segment", data=body, headers=foreign), 403, "forbidden")
+        for headers, rest, status, code in [
+            (head("POST", "/v1/segment", size), body, 413, "too_large"),
+            (head("POST", "/v1/segment", "Transfer-Encoding: chunked"), chunks, 413, "too_large"),
+            (head("POST", "/v1/nothing", size), body, 404, "route_not_found"),
+            (head("POST", "/v1/segment", size, "Origin: null"), body, 403, "forbidden"),
+        ]:
+            problem(daemon.exchange(headers + rest), status, code)
 
 
 def test_a_refusal_can_come_before_the_body(blobs: Program) -> None:

@@ -2,10 +2,11 @@
 
 import random
 import re
+import time
 from urllib.parse import quote
 
 import pytest
-from serving import head, ok, person, problem, read_reply, serve
+from serving import PATIENCE_S, head, ok, person, problem, read_reply, serve
 
 from conftest import ROOT, Program
 
@@ -57,6 +58,16 @@ def test_one_connection_serves_heads_errors_and_frames(blobs: Program) -> None:
             size = f"Content-Length: {len(person())}"
             connection.sendall(head("POST", f"/v1/sessions/{path}", size) + person())
             assert read_reply(connection).status_code == status
+
+
+def test_a_late_answer_wakes_the_transport(blobs: Program) -> None:
+    """Left for the next sweep, half a second away, these would outlast the patience."""
+    deadline = time.monotonic() + PATIENCE_S
+    with serve(blobs) as daemon, daemon.connect() as connection:
+        for _ in range(500):
+            connection.sendall(head("GET", "/v1/sessions"))
+            ok(read_reply(connection))
+            assert time.monotonic() < deadline
 
 
 def test_session_ids(blobs: Program) -> None:
