@@ -55,8 +55,8 @@ class Program:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
-        if "model_folder" in item.fixturenames:
-            item.add_marker("weights")
+        if "blobs" in item.fixturenames and "model_folder" not in item.fixturenames:
+            item.add_marker("stand_in")
 
 
 @pytest.fixture(scope="session")

@@ -56,14 +56,15 @@ SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return
 	TSAN_OPTIONS='halt_on_error=1:abort_on_error=1:suppressions="$(CURDIR)/tests/races.supp"'
 PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $(JOBS)
 
+# One Criterion test at a time: side by side, with different timeouts, its own runner leaks.
 check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
-	$(SANITIZER_OPTIONS) $(BUILD)/unit --jobs $(JOBS)
+	$(SANITIZER_OPTIONS) $(BUILD)/unit --jobs 1
 	$(PYTEST)
 
 # Only with the stand-in engine: libgomp is not instrumented, so the real one looks full of races.
 # And only through the programs: Criterion's runner crashes under ThreadSanitizer.
 check-threads: $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
-	$(PYTEST) -m 'not weights'
+	$(PYTEST) -m stand_in
 
 # GCC's shared UBSan library ignores log_path beside ASan's, and conftest.py relies on that option.
 test-asan:
