@@ -102,6 +102,8 @@ def test_uploads_share_one_budget(blobs: Program) -> None:
     with serve(blobs, "--max-flight-bytes", "8MiB", *timeouts) as daemon:
         for body in (bytes(9 * MIB), iter([bytes(9 * MIB)])):
             problem(daemon.segment(body), 413, "too_large", "--max-flight-bytes")
+        small_until_decoded = encode(draw(width=2000, height=2000))
+        problem(daemon.segment(small_until_decoded), 413, "too_many_bytes")
         with daemon.connect(promise) as hog:
             assert has_room()  # a promise holds nothing
             hog.sendall(bytes(4 * MIB))
