@@ -89,8 +89,11 @@ static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry
         dims[i] = dim >= 0 && dim <= INT_MAX ? (int)dim : 0;
         bytes *= dims[i];
     }
-    if (bytes != (double)(end - begin) || (uintptr_t)(data + begin) % sizeof(float) != 0)
+    if (bytes != (double)(end - begin))
         return FAIL(status, STATUS_INVALID, "its shape does not fit its bytes");
+    if ((uintptr_t)(data + begin) % sizeof(float) != 0)
+        return FAIL(status, STATUS_UNSUPPORTED,
+                    "its bytes are not aligned; save the file again with a current safetensors");
 
     struct tensor *tensor = insert(tensors, name, rank, dims);
     if (!tensor)

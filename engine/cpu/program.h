@@ -2,7 +2,8 @@
 // workspace, so threads can run one program side by side.
 //
 // Inside an OpenMP parallel region a run stays on the calling thread, and gives the same bits as
-// on all of the program's threads.
+// on all of the program's threads. A program with a kernel's gradient must have one thread to run
+// there, since oneDNN would wait for the others for ever.
 #pragma once
 
 #include "engine/graph/graph.h"

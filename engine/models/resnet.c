@@ -4,7 +4,7 @@ static struct node *bottleneck(const struct scope *block, struct node *x, int st
     struct graph *graph = block->graph;
     struct node *y = graph_relu(graph, layer_conv_batch_norm(block, "conv1", "bn1", x, 1, 1));
     y = graph_relu(graph, layer_conv_batch_norm(block, "conv2", "bn2", y, 3, stride));
-    if (scope_has(block, "downsample.0.weight"))
+    if (scope_has(block, "downsample.0.weight") || scope_has(block, "downsample.1.weight"))
         x = layer_conv_batch_norm(block, "downsample.0", "downsample.1", x, 1, stride);
     return graph_relu(graph,
                       graph_add(graph, layer_conv_batch_norm(block, "conv3", "bn3", y, 1, 1), x));

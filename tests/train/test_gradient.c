@@ -203,8 +203,8 @@ Test(gradient, in_bf16_points_the_same_way) {
     for (int i = 0; i < wide.weights.count; i++) {
         const float *a = wide.ports[BY_WEIGHTS + i], *b = narrow.ports[BY_WEIGHTS + i];
         size_t count = wide.weights.items[i]->count;
-        if (a)
-            cr_expect_float_eq(dot(a, b, count) / dot(a, a, count), 1, 0.1, "%s",
+        if (a) // all zeros behind a gate at rest
+            cr_expect_float_eq(dot(a, b, count), dot(a, a, count), 0.1 * dot(a, a, count), "%s",
                                wide.weights.items[i]->name);
     }
     rig_fini(&wide);
