@@ -8,7 +8,7 @@ enum exit_status { EXIT_DONE, EXIT_FAILED, EXIT_WRONG_CALL };
 struct command {
     const char *name;
     enum command_id id;
-    const char *operand;  // "INPUT" if it is required, "[MODEL]" if not, NULL if there is none
+    const char *operand;  // "INPUT", "[MODEL]" if optional, "[INPUT...]" if repeatable, or NULL
     const char *summary;  // one line, for the list of commands
     const char *details;  // whole lines, for --help
     const char *examples; // whole lines, indented by two spaces
@@ -17,4 +17,5 @@ struct command {
     enum exit_status (*run)(const struct flags *flags, struct status *status);
 };
 
-extern const struct command command_serve, command_track, command_pull, command_train, command_eval;
+extern const struct command command_serve, command_track, command_pull, command_train, command_eval,
+    command_bench;

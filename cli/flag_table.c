@@ -8,7 +8,7 @@
 #define FIELD(type, name) FLAG_##type, offsetof(struct flags, name)
 
 enum {
-    INFERENCE = COMMAND_SERVE | COMMAND_TRACK | COMMAND_EVAL,
+    INFERENCE = COMMAND_SERVE | COMMAND_TRACK | COMMAND_EVAL | COMMAND_BENCH,
     COMPUTE = INFERENCE | COMMAND_TRAIN,
     EVERY = COMPUTE | COMMAND_PULL,
 };
@@ -65,7 +65,7 @@ const struct flag flag_table[] = {
      .help = "the first frame's number in mots and mot; KITTI counts from 0", .preset = "1"},
     {"video-id", "N", FIELD(INTEGER, video_id), COMMAND_TRACK, .help = "the video_id in ytvis",
      .preset = "1", .min = 0, .max = 1e15},
-    {"set", "NAME=VALUE", FIELD(LIST, set), COMMAND_TRACK | COMMAND_EVAL,
+    {"set", "NAME=VALUE", FIELD(LIST, set), COMMAND_TRACK | COMMAND_EVAL | COMMAND_BENCH,
      .help = "sets an option, such as size=640 or classes=person,car; may be repeated"},
 
     // train
@@ -92,6 +92,26 @@ const struct flag flag_table[] = {
      .help = "scores this file, in COCO's results format, and runs no model"},
     {"out", "FILE", FIELD(TEXT, out), COMMAND_EVAL,
      .help = "also writes the model's results, in COCO's results format"},
+
+    // bench
+    {"url", "URL", FIELD(TEXT, url), COMMAND_BENCH,
+     .help = "the daemon to send frames to (default: time the engine in this process)"},
+    {"cameras", "N", FIELD(INTEGER, cameras), COMMAND_BENCH,
+     .help = "with --url, sessions to feed at once (default: one for each INPUT)", .min = 1,
+     .max = 1024},
+    {"in-flight", "N", FIELD(INTEGER, in_flight), COMMAND_BENCH,
+     .help = "with --url, frames that a camera has on their way at once (default: 1)", .min = 1,
+     .max = 16},
+    {"seconds", "SECONDS", FIELD(REAL, seconds), COMMAND_BENCH, .help = "how long a timing lasts",
+     .preset = "5", .min = 0.001, .max = 86400},
+    {"frames", "N", FIELD(INTEGER, frames), COMMAND_BENCH,
+     .help = "ends a timing after this many frames, in place of --seconds", .min = 1, .max = 1e8},
+    {"width", "PIXELS", FIELD(INTEGER, width), COMMAND_BENCH,
+     .help = "of the frame that is drawn when there is no INPUT", .preset = "854", .min = 1,
+     .max = 8192},
+    {"height", "PIXELS", FIELD(INTEGER, height), COMMAND_BENCH, .help = "of that frame",
+     .preset = "480", .min = 1, .max = 8192},
+    {"json", NULL, FIELD(SWITCH, json), COMMAND_BENCH, .help = "prints the report as JSON"},
 
     // Shared.
     {"model", "NAME|HUB_ID|DIR", FIELD(TEXT, model), EVERY,

@@ -148,9 +148,11 @@ bool flags_parse(struct flags *flags, enum command_id command, char *const *argu
     for (char *const *cursor = arguments; *cursor; cursor++) {
         const char *argument = *cursor;
         if (flags_ended || argument[0] != '-' || argument[1] == '\0') {
-            if (flags->operand)
+            struct flag_list *operands = &flags->operands;
+            if (operands->count == COUNT_OF(operands->items))
                 return FAIL(status, STATUS_INVALID, "\"%s\" is one argument too many", argument);
-            flags->operand = argument;
+            operands->items[operands->count++] = argument;
+            flags->operand = operands->items[0];
         } else if (strcmp(argument, "--") == 0) {
             flags_ended = true;
         } else {

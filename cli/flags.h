@@ -13,6 +13,7 @@ enum command_id {
     COMMAND_PULL = 1 << 2,
     COMMAND_TRAIN = 1 << 3,
     COMMAND_EVAL = 1 << 4,
+    COMMAND_BENCH = 1 << 5,
 };
 
 // The values of a flag that may be repeated.
@@ -23,7 +24,8 @@ struct flag_list {
 
 // Texts point into argv or the environment. A flag with no default is zero or NULL until given.
 struct flags {
-    const char *operand; // the one argument that is not a flag
+    struct flag_list operands; // the arguments that are not flags
+    const char *operand;       // the first of them, or NULL
 
     // Shared.
     const char *model, *adapter, *state;
@@ -59,6 +61,12 @@ struct flags {
 
     // eval
     const char *results;
+
+    // bench
+    const char *url;
+    int64_t cameras, in_flight, frames, width, height;
+    double seconds;
+    bool json;
 };
 
 // Each comment names the type of the field.

@@ -8,7 +8,8 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &command_serve, &command_track, &command_pull, &command_train, &command_eval, NULL,
+    &command_serve, &command_track, &command_pull, &command_train,
+    &command_eval,  &command_bench, NULL,
 };
 
 static void print_overview(FILE *out) {
@@ -47,11 +48,13 @@ static bool asks_for(char *const *arguments, const char *flag) {
     return false;
 }
 
-static bool check_operand(const struct command *command, const char *operand,
+static bool check_operand(const struct command *command, const struct flag_list *operands,
                           struct status *status) {
-    if (operand && !command->operand)
-        return FAIL(status, STATUS_INVALID, "\"%s\" is one argument too many", operand);
-    if (!operand && command->operand && command->operand[0] != '[')
+    int most = !command->operand ? 0 : strstr(command->operand, "...") ? operands->count : 1;
+    if (operands->count > most)
+        return FAIL(status, STATUS_INVALID, "\"%s\" is one argument too many",
+                    operands->items[most]);
+    if (operands->count == 0 && command->operand && command->operand[0] != '[')
         return FAIL(status, STATUS_INVALID, "%s is missing", command->operand);
     return true;
 }
@@ -61,7 +64,7 @@ static enum exit_status run(const struct command *command, char *const *argument
     struct status status = {0};
     enum exit_status outcome = EXIT_WRONG_CALL;
     if (flags_parse(&flags, command->id, arguments, &status) &&
-        check_operand(command, flags.operand, &status)) {
+        check_operand(command, &flags.operands, &status)) {
         log_set_level((enum log_level)flags.log_level);
         if (flags.threads == 0)
             flags.threads = cores_available();

@@ -14,7 +14,7 @@
 static const char own_extensions[] = "jpg,jpeg,jfif,png,webp";
 static const char ffmpeg_extensions[] = "bmp,tif,tiff,ppm,pgm";
 
-enum { MAX_IMAGE_BYTES = 1 << 30 };
+enum { MAX_IMAGE_BYTES = 1 << 30, UPLOAD_QUALITY = 90 };
 
 struct footage {
     const char *path;
@@ -166,4 +166,18 @@ bool footage_next(struct footage *footage, struct video_frame *frame, struct sta
     frame->duration_ms = 1e3 / footage->fps;
     frame->time_ms = footage->next_file++ * frame->duration_ms;
     return true;
+}
+
+bool footage_next_upload(struct footage *footage, struct buffer *bytes, struct status *status) {
+    struct path path;
+    if (!footage->video && footage->next_file < footage->file_count &&
+        av_match_ext(path_of(footage, footage->next_file, &path), own_extensions))
+        return file_read(path_of(footage, footage->next_file++, &path), MAX_IMAGE_BYTES, bytes,
+                         status);
+    struct video_frame frame;
+    if (!footage_next(footage, &frame, status))
+        return false;
+    bool ok = image_encode_jpeg(&frame.image, UPLOAD_QUALITY, bytes, status);
+    image_fini(&frame.image);
+    return ok;
 }

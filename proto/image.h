@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/status.h"
 
 enum { IMAGE_MAX_SIDE = 65535 };
@@ -29,6 +30,10 @@ bool image_resize(const struct image *source, struct image *target, struct statu
 // Decodes a JPEG, PNG or WebP file's bytes, at full size.
 bool image_decode(const uint8_t *bytes, size_t size, int64_t max_pixels, struct image *image,
                   struct status *status);
+
+// Appends a baseline JPEG with 4:2:0 chroma, as cameras send. `quality` is 1 to 100.
+bool image_encode_jpeg(const struct image *image, int quality, struct buffer *bytes,
+                       struct status *status);
 
 enum image_layout {
     IMAGE_ENCODED, // a JPEG, PNG or WebP file, known by its first bytes

@@ -1,4 +1,9 @@
 // The routes that describe the daemon itself.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
 #include "base/version.h"
 #include "server/handlers.h"
 
@@ -35,18 +40,31 @@ static json_t *describe_limits(const struct api *api) {
     // clang-format on
 }
 
+// The second number in statm is the resident pages.
+static json_t *describe_memory(void) {
+    struct buffer text = {0};
+    struct status ignored;
+    const char *space =
+        file_read("/proc/self/statm", 256, &text, &ignored) ? strchr((char *)text.data, ' ') : NULL;
+    json_t *bytes =
+        space ? json_integer(strtoll(space, NULL, 10) * sysconf(_SC_PAGESIZE)) : json_null();
+    buffer_fini(&text);
+    return bytes;
+}
+
 void handle_info(const struct call *call) {
     const struct engine_info *model = call->api->model;
     struct options defaults;
     options_init(&defaults, model);
     // clang-format off
-    send_document(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:o, s:o}",
+    send_document(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:o, s:o, s:o}",
                                   "version", VISD_VERSION,
                                   "model", json_from_bytes(model->model),
                                   "heads", model->heads,
                                   "device", model->device,
                                   "precision", model->precision,
                                   "threads", model->threads,
+                                  "resident_bytes", describe_memory(),
                                   "defaults", options_describe(&defaults, model),
                                   "limits", describe_limits(call->api)));
     // clang-format on
