@@ -7,3 +7,14 @@ $(PEERS)/installed: bench/requirements.txt
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
 	@touch $@
+
+PEER_CACHE ?= $(BUILD)/peer-cache
+
+.PHONY: bench accuracy
+
+bench: $(BUILD)/visd $(PEERS)/installed
+	BUILD=$(BUILD) $(PEERS)/bin/python bench/speed.py --cache "$(PEER_CACHE)" $(ARGS)
+
+accuracy: $(BUILD)/visd $(VENV)/installed
+	BUILD=$(BUILD) $(VENV)/bin/python bench/accuracy.py \
+		"$(or $(DATASET),$(error name a COCO set: make accuracy DATASET=DIR))" $(ARGS)

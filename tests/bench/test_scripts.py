@@ -1,0 +1,47 @@
+"""The scripts behind `make bench` and `make accuracy`, on the stand-in engine and with no peers."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from serving import RED, draw, encode, person
+
+from conftest import ROOT, Program
+
+
+@pytest.fixture
+def python(blobs: Program) -> Program:
+    return Program(Path(sys.executable), {**blobs.env, "VISD": str(blobs.path)})
+
+
+def test_accuracy_counts_a_missed_object(python: Program, tmp_path: Path) -> None:
+    (tmp_path / "1.png").write_bytes(encode(draw((RED, (64, 64, 128, 128)), width=480, height=480)))
+    square = {"image_id": 1, "iscrowd": 0, "area": 128 * 128}
+    outline = [[64, 64, 192, 64, 192, 192, 64, 192]]
+    labels = {
+        "images": [{"id": 1, "file_name": "1.png", "width": 480, "height": 480}],
+        "categories": [{"id": 1, "name": "person"}, {"id": 3, "name": "car"}],
+        "annotations": [
+            {**square, "id": n, "category_id": n, "segmentation": outline} for n in (1, 3)
+        ],
+    }
+    (tmp_path / "labels.json").write_text(json.dumps(labels))
+    printed = python.run(ROOT / "bench/accuracy.py", tmp_path).stdout
+    assert printed.splitlines()[1].split()[1:] == ["50.00", "50.00", "50.00", "-", "-", "50.00"]
+
+
+def test_speed_rewrites_only_the_marked_part(python: Program, tmp_path: Path) -> None:
+    (tmp_path / "1.jpg").write_bytes(person())
+    before = (ROOT / "docs/performance.md").read_text()
+    page = tmp_path / "page.md"
+    page.write_text(before)
+    brief = ("--peers", "--precisions", "fp32", "--rounds", 1, "--seconds", 0.001, "--page", page)
+    printed = python.run(ROOT / "bench/speed.py", f"Door={tmp_path}", *brief).stdout
+    assert "### Door, 128x96" in printed
+    assert "\n| fp32 | all | " in printed
+    head, _, tail = page.read_text().partition(printed)
+    assert before.startswith(head)
+    assert before.endswith(tail)
+    assert "## Results" in head
+    assert "## Method" in tail
