@@ -18,6 +18,10 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
         FAIL(status, STATUS_INVALID, "--size must be a multiple of %d", ENGINE_SIDE_STEP);
         return EXIT_WRONG_CALL;
     }
+    if (flags->steps == 0 && !flags->adapter) {
+        FAIL(status, STATUS_INVALID, "--steps 0 only calibrates, so it needs --adapter");
+        return EXIT_WRONG_CALL;
+    }
     char folder[PATH_MAX] = "";
     struct coco_set set = {0};
     struct train_config config = {.engine = model_config(flags, folder),

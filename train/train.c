@@ -7,6 +7,7 @@
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -116,14 +117,21 @@ static bool resume_or_begin(struct trainer *trainer, struct status *status) {
     int64_t objects = 0;
     for (int i = 0; i < config->set->image_count; i++)
         objects += config->set->images[i].annotation_count;
+    char heads[TENSORS_HASH_SIZE] = "";
+    if (config->engine.adapter_path && !tensors_hash(&trainer->model.adapter, heads))
+        return FAIL_MEMORY(status);
     snprintf(trainer->recipe, sizeof trainer->recipe,
              "--steps %" PRId64 " --batch %d --size %d --learning-rate %g --seed %" PRIu64
-             " on %d images with %" PRId64 " objects, base %s",
+             " on %d images with %" PRId64 " objects, base %s%s%s",
              config->steps, config->batch, config->side, config->learning_rate, config->seed,
-             config->set->image_count, objects, trainer->model.base_hash);
+             config->set->image_count, objects, trainer->model.base_hash,
+             heads[0] ? ", heads " : "", heads);
     snprintf(trainer->checkpoint_path, sizeof trainer->checkpoint_path, "%s.checkpoint",
              config->out_path);
 
+    struct stat out;
+    if (stat(config->out_path, &out) == 0 && S_ISDIR(out.st_mode))
+        return FAIL(status, STATUS_INVALID, "%s is a folder; name a file", config->out_path);
     if (access(trainer->checkpoint_path, F_OK) != 0) // then find out now if it cannot be written
         return file_write(trainer->checkpoint_path, "", 0, status) &&
                (unlink(trainer->checkpoint_path) == 0 ||
