@@ -1,0 +1,202 @@
+// Each operator, run as a program in each type, against its plain definition.
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "base/box.h"
+#include "engine/cpu/operators.h"
+#include "engine/cpu/program.h"
+#include "tests/support/plain_graph.h"
+#include "train/gradient.h"
+
+TestSuite(operators, .timeout = 60);
+
+enum { OUTPUT, BY_OUTPUT, INPUT, BY_WEIGHTS };
+
+// The large one is shared among threads, and ends inside a piece.
+static const struct shape SMALL = {2, 5, 7, 19}, LARGE = {2, 33, 31, 35};
+
+struct bench {
+    struct graph *graph;
+    struct tensors weights;
+    struct random random;
+};
+
+static struct node *weight(struct bench *bench, struct shape shape) {
+    return plain_weight(bench->graph, &bench->weights, &bench->random, shape, 1);
+}
+
+// A weight, so that it has a gradient, in the graph's type.
+static struct node *values(struct bench *bench, struct shape shape) {
+    return graph_cast(bench->graph, weight(bench, shape), bench->graph->type);
+}
+
+static struct node *vector(struct bench *bench, int count) {
+    return weight(bench, (struct shape){1, 1, 1, count});
+}
+
+static struct node *pixels(struct bench *bench, const int *unused) {
+    (void)unused;
+    struct node *bytes = graph_input(bench->graph, INPUT, TYPE_U8, (struct shape){1, 149, 151, 3});
+    return graph_pixels(bench->graph, bytes, (float[]){0.2f, 0.5f, 0.7f}, (float[]){0.1f, 1, 0.3f});
+}
+
+static struct shape map_of(const int *sizes) {
+    return sizes[0] ? LARGE : SMALL;
+}
+
+static struct node *copy(struct bench *bench, const int *sizes) {
+    struct shape row = {1, 1, 1, (int)shape_count(map_of(sizes))};
+    return graph_reshape(bench->graph, values(bench, map_of(sizes)), row);
+}
+
+static struct node *relu(struct bench *bench, const int *sizes) {
+    return graph_relu(bench->graph, values(bench, map_of(sizes)));
+}
+
+static struct node *sigmoid(struct bench *bench, const int *sizes) {
+    return graph_sigmoid(bench->graph, values(bench, map_of(sizes)));
+}
+
+// Sizes: whether it is large, then whether the operand has a batch, a map and channels.
+static struct node *add_and_multiply(struct bench *bench, const int *sizes) {
+    struct shape full = map_of(sizes);
+    struct shape small = {sizes[1] ? full.batch : 1, sizes[2] ? full.height : 1,
+                          sizes[2] ? full.width : 1, sizes[3] ? full.channels : 1};
+    struct node *x = values(bench, full);
+    x = graph_add(bench->graph, x, values(bench, small));
+    return graph_multiply(bench->graph, x, weight(bench, small)); // of mixed types
+}
+
+// Sizes: whether it is large, and whether it has a gain and a bias.
+static struct node *layer_norm(struct bench *bench, const int *sizes) {
+    struct node *x = values(bench, map_of(sizes));
+    struct node *gain = sizes[1] ? vector(bench, x->shape.channels) : NULL;
+    return graph_layer_norm(bench->graph, x, gain, gain ? vector(bench, x->shape.channels) : NULL);
+}
+
+// Sizes: channels in, channels out, the window, the stride, and how many of bias and gain it has.
+static struct node *conv(struct bench *bench, const int *sizes) {
+    struct node *x = values(bench, (struct shape){2, 8, 7, sizes[0]});
+    struct node *kernel = weight(bench, (struct shape){sizes[1], sizes[0], sizes[2], sizes[2]});
+    struct node *bias = sizes[4] > 0 ? vector(bench, sizes[1]) : NULL;
+    struct node *gain = sizes[4] > 1 ? vector(bench, sizes[1]) : NULL;
+    return graph_conv(bench->graph, x, kernel, bias, gain, sizes[3]);
+}
+
+// Sizes: whether it is large, the window and the stride.
+static struct node *max_pool(struct bench *bench, const int *sizes) {
+    return graph_max_pool(bench->graph, values(bench, map_of(sizes)), sizes[1], sizes[2]);
+}
+
+// Sizes: the result's height and width.
+static struct node *resize(struct bench *bench, const int *sizes) {
+    return graph_resize(bench->graph, values(bench, SMALL), sizes[0], sizes[1]);
+}
+
+// Sizes: the result's height and width, and the map's stride.
+static struct node *crop(struct bench *bench, const int *sizes) {
+    static const struct box boxes[] = {
+        {0.2f, 0.1f, 0.45f, 0.9f}, {-0.2f, 0.3f, 1.1f, 1.2f}, {0.5f, 0.5f, 0.5f, 0.5f},
+        {1.5f, -2, 2, -1},         {-40, -40, 40, 40},        {0.9f, 0.8f, 0.1f, 0.2f},
+    };
+    float *data;
+    struct node *windows =
+        graph_constant(bench->graph, (struct shape){COUNT_OF(boxes), 1, 1, 4}, &data);
+    memcpy(data, boxes, sizeof boxes);
+    return graph_crop(bench->graph, values(bench, (struct shape){1, 13, 17, 3}), windows,
+                      0.5f / (float)sizes[2], sizes[0], sizes[1]);
+}
+
+// Sizes: queries, lines of three keys, heads, and the size of a head.
+static struct node *attention(struct bench *bench, const int *sizes) {
+    struct shape shape = {2, sizes[1], 3, sizes[2] * sizes[3]};
+    struct node *queries = values(bench, (struct shape){2, 1, sizes[0], shape.channels});
+    struct node *keys = values(bench, shape);
+    return graph_attention(bench->graph, queries, keys, values(bench, shape), sizes[2]);
+}
+
+#define CASE(build) #build, build
+
+static const struct {
+    const char *name;
+    struct node *(*build)(struct bench *bench, const int *sizes);
+    int sizes[5];
+    bool has_gradient;
+} cases[] = {
+    {CASE(pixels), {0}, false},
+    {CASE(copy), {1}, true},
+    {CASE(relu), {0}, true},
+    {CASE(relu), {1}, true},
+    {CASE(sigmoid), {0}, false},
+    {CASE(add_and_multiply), {1, 1, 1, 1}, true},
+    {CASE(add_and_multiply), {0, 0, 0, 0}, true},
+    {CASE(add_and_multiply), {0, 0, 0, 1}, true},
+    {CASE(add_and_multiply), {0, 0, 1, 0}, true},
+    {CASE(add_and_multiply), {0, 0, 1, 1}, true},
+    {CASE(add_and_multiply), {0, 1, 0, 0}, true},
+    {CASE(add_and_multiply), {0, 1, 0, 1}, true},
+    {CASE(add_and_multiply), {0, 1, 1, 0}, true},
+    {CASE(layer_norm), {0, 1}, true},
+    {CASE(layer_norm), {1, 0}, true},
+    {CASE(conv), {32, 16, 1, 1, 1}, true},
+    {CASE(conv), {17, 1, 1, 1, 1}, true},
+    {CASE(conv), {5, 33, 3, 1, 0}, true},
+    {CASE(conv), {16, 18, 3, 2, 1}, true},
+    {CASE(conv), {24, 40, 1, 2, 2}, false},
+    {CASE(conv), {3, 16, 7, 2, 2}, false},
+    {CASE(max_pool), {0, 3, 2}, false},
+    {CASE(max_pool), {0, 1, 2}, false},
+    {CASE(max_pool), {1, 3, 1}, false},
+    {CASE(resize), {5, 7}, true},
+    {CASE(resize), {10, 14}, true},
+    {CASE(resize), {2, 11}, true},
+    {CASE(resize), {1, 1}, true},
+    {CASE(crop), {6, 9, 1}, true},
+    {CASE(crop), {20, 3, 8}, true},
+    {CASE(attention), {1, 1, 1, 1}, false},
+    {CASE(attention), {37, 7, 3, 8}, false},
+};
+
+static void check_all(enum type type, double tolerance) {
+    bool seen[OP_COUNT] = {0};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct bench bench = {.graph = graph_create(type), .random = {i}};
+        graph_output(bench.graph, OUTPUT, cases[i].build(&bench, cases[i].sizes));
+        if (cases[i].has_gradient)
+            gradient_append(bench.graph, &(struct gradient_seed){OUTPUT, BY_OUTPUT}, 1,
+                            &bench.weights, BY_WEIGHTS);
+        for (int k = 0; k < bench.graph->count; k++)
+            seen[bench.graph->nodes[k]->op] = true;
+        char name[64];
+        snprintf(name, sizeof name, "case %zu (%s)", i, cases[i].name);
+        plain_graph_check(bench.graph, tolerance, name);
+        tensors_fini(&bench.weights);
+    }
+    for (int op = 0; op < OP_COUNT; op++)
+        cr_expect(seen[op], "no case has operator %d", op);
+}
+
+Test(operators, match_their_definitions_in_fp32) {
+    cr_assert_geq(shape_count(LARGE), PARALLEL_MIN_COUNT);
+    check_all(TYPE_F32, 1e-5);
+}
+
+Test(operators, match_their_definitions_in_bf16) {
+    if (!cpu_has_bf16())
+        cr_skip_test("this CPU has no bf16");
+    check_all(TYPE_BF16, 0.01);
+}
+
+Test(operators, report_the_first_shapes_that_do_not_fit) {
+    struct bench bench = {.graph = graph_create(TYPE_F32)};
+    struct node *x = values(&bench, SMALL), *y = values(&bench, (struct shape){1, 5, 1, 19});
+    x = graph_add(bench.graph, x, y);
+    graph_output(bench.graph, OUTPUT, graph_reshape(bench.graph, x, LARGE));
+
+    struct status status;
+    struct cpu *cpu = cpu_create(&status);
+    cr_expect_null(program_create(cpu, bench.graph, 1, &status));
+    cr_expect_str_eq(status.detail, "a broadcast of shapes that do not fit: 1x5x1x19, 2x5x7x19");
+    cpu_destroy(cpu);
+    tensors_fini(&bench.weights);
+}
