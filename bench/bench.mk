@@ -18,3 +18,8 @@ bench: $(BUILD)/visd $(PEERS)/installed
 accuracy: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/accuracy.py \
 		"$(or $(DATASET),$(error name a COCO set: make accuracy DATASET=DIR))" $(ARGS)
+
+# DETR against transformers. ARGS may name images, or be --record.
+.PHONY: parity
+parity: $(BUILD)/visd $(BUILD)/raw-outputs $(PEERS)/installed
+	$(PEERS)/bin/python bench/parity.py --build $(BUILD) $(ARGS)

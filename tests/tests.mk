@@ -49,6 +49,11 @@ $(BUILD)/visd-blobs: $(CLI_OBJECTS) $(BUILD)/obj/tests/support/blob_engine.o $(B
 $(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(BUILD)/libvisd.a
 	$(LINK) -lcriterion
 
+# The real engine on its own, which build/unit cannot reach behind the stand-in.
+PROBES := $(BUILD)/raw-outputs $(BUILD)/batch-outputs
+$(PROBES): $(BUILD)/%-outputs: $(BUILD)/obj/tests/engine/%_outputs.o $(BUILD)/libvisd.a
+	$(LINK)
+
 # Left to themselves, sanitizers print a finding and Criterion still exits with 0.
 SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=1 \
 	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
@@ -57,7 +62,7 @@ SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return
 PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $(JOBS)
 
 # One Criterion test at a time: side by side, with different timeouts, its own runner leaks.
-check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
+check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(VENV)/installed
 	$(SANITIZER_OPTIONS) $(BUILD)/unit --jobs 1
 	$(PYTEST)
 
