@@ -316,3 +316,25 @@ Test(image, a_jpeg_decoded_at_a_reduced_scale_does_not_shift) {
         image_fini(&waves);
     }
 }
+
+Test(image, a_written_jpeg_reads_back) {
+    const int sides[] = {1, 301, 1500}; // the last takes several chunks
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        struct image picture = picture_gradient(sides[i], sides[i] / 2 + 1);
+        struct buffer file = {0};
+        struct status status;
+        cr_assert(image_encode_jpeg(&picture, 95, &file, &status), "%s", status.detail);
+        picture_expect(file, &picture, 8);
+        image_fini(&picture);
+    }
+}
+
+Test(image, a_jpeg_has_a_largest_side) {
+    struct image picture = picture_gradient(IMAGE_MAX_SIDE, 1);
+    struct buffer file = {0};
+    struct status status;
+    cr_expect_not(image_encode_jpeg(&picture, 95, &file, &status));
+    cr_expect_eq(status.code, STATUS_TOO_LARGE);
+    buffer_fini(&file);
+    image_fini(&picture);
+}
