@@ -204,6 +204,7 @@ static bool start(struct conveyor *conveyor, struct status *status) {
     // The ring is the bound here, so the service's own must never refuse a frame.
     struct service_config service = {.engine = config->engine,
                                      .state = "memory",
+                                     .replay = config->replay,
                                      .limits = {.max_pixels = config->max_pixels,
                                                 .max_waiting = conveyor->slot_count,
                                                 .max_bytes = SIZE_MAX / 2}};

@@ -17,6 +17,7 @@ struct conveyor_sink {
 
 struct conveyor_config {
     struct engine *engine;
+    const char *replay;    // as in service_config
     const json_t *options; // changes, as in options.h
     int64_t max_pixels;
     struct footage *footage;

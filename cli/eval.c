@@ -1,10 +1,10 @@
-// visd eval: mask AP on a labelled set, of the model or of a results file.
+// visd eval: mask AP on a labelled set, of the model or of a results file. A set of videos goes
+// to eval_video.c.
 //
 // The model's results come from the service, exactly as those of /v1/segment do. Several images are
 // in flight, in a ring, and their answers are taken in the set's order, so --out is repeatable.
 #include <errno.h>
 #include <libgen.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "cli/command.h"
+#include "cli/eval_video.h"
 #include "cli/model.h"
 #include "cli/settings.h"
 #include "sessions/service.h"
@@ -33,6 +34,7 @@ struct slot {
 struct evaluation {
     const struct flags *flags;
     struct coco_set set;
+    struct video_set videos; // of no kind if it is a set of images
     struct ap_scorer scorer;
     json_t *options;
     struct engine *engine;
@@ -140,8 +142,10 @@ static bool run_model(struct evaluation *evaluation, struct status *status) {
     if (error)
         return FAIL(status, STATUS_IO, "cannot start an event loop: %s", uv_strerror(error));
     // The ring bounds the memory, and there is no client to tell to come back later.
-    struct service_config config = {
-        .engine = evaluation->engine, .state = "memory", .limits.max_bytes = SIZE_MAX / 2};
+    struct service_config config = {.engine = evaluation->engine,
+                                    .state = "memory",
+                                    .replay = evaluation->flags->replay,
+                                    .limits.max_bytes = SIZE_MAX / 2};
     struct service *service = service_create(&loop, &config, status);
     buffer_printf(&evaluation->out, "[");
     bool ok = service && segment_images(evaluation, &loop, service, status);
@@ -223,9 +227,8 @@ static enum exit_status score_file(struct evaluation *evaluation, struct status 
 
 static bool read_call(struct evaluation *evaluation, struct status *status) {
     const struct flags *flags = evaluation->flags;
-    if (flags->results && (flags->out || flags->set.count > 0))
-        return FAIL(status, STATUS_INVALID,
-                    "--results runs no model, so it takes no --out or --set");
+    if (flags->every > 1 || flags->boxes)
+        return FAIL(status, STATUS_INVALID, "--every and --boxes are for sets of videos");
     json_t *options = evaluation->options = settings_parse(flags, status);
     if (!options)
         return false;
@@ -238,12 +241,35 @@ static bool read_call(struct evaluation *evaluation, struct status *status) {
            FAIL_MEMORY(status);
 }
 
+static bool load_set(struct evaluation *evaluation, struct status *status) {
+    const struct flags *flags = evaluation->flags;
+    struct video_set *videos = &evaluation->videos;
+    if (!video_set_load_folder(videos, flags->operand, status))
+        return false;
+    if (videos->kind != VIDEO_SET_NONE)
+        return true;
+    char file[PATH_MAX];
+    json_t *root = coco_file_load(flags->operand, file, status);
+    bool ok = root && video_set_read_json(videos, root, file, flags->images, status) &&
+              (videos->kind != VIDEO_SET_NONE ||
+               coco_set_read(&evaluation->set, root, file, flags->images, status));
+    json_decref(root);
+    return ok;
+}
+
 static enum exit_status evaluate(struct evaluation *evaluation, struct status *status) {
     const struct flags *flags = evaluation->flags;
+    if (flags->results && (flags->out || flags->replay || flags->set.count > 0)) {
+        FAIL(status, STATUS_INVALID,
+             "--results runs no model, so it takes no --out, --replay or --set");
+        return EXIT_WRONG_CALL;
+    }
+    if (!load_set(evaluation, status))
+        return EXIT_FAILED;
+    if (evaluation->videos.kind != VIDEO_SET_NONE)
+        return eval_videos(flags, &evaluation->videos, status);
     if (!read_call(evaluation, status))
         return EXIT_WRONG_CALL;
-    if (!coco_set_load(&evaluation->set, flags->operand, flags->images, status))
-        return EXIT_FAILED;
     enum exit_status outcome =
         flags->results ? score_file(evaluation, status) : score_model(evaluation, status);
     if (outcome != EXIT_DONE)
@@ -252,13 +278,14 @@ static enum exit_status evaluate(struct evaluation *evaluation, struct status *s
     double figures[AP_FIGURE_COUNT];
     if (!ap_summarize(&evaluation->scorer, figures, status))
         return EXIT_FAILED;
-    for (enum ap_figure figure = AP_MEAN; figure < AP_FIGURE_COUNT; figure++) {
-        if (isnan(figures[figure]))
-            printf("%-9s %6s\n", ap_figure_name(figure), "-");
-        else
-            printf("%-9s %6.2f\n", ap_figure_name(figure), 100 * figures[figure]);
-    }
-    return EXIT_DONE;
+    struct buffer text = {0};
+    for (enum ap_figure figure = AP_MEAN; figure < AP_FIGURE_COUNT; figure++)
+        ap_write_figure(figures, figure, &text);
+    bool ok = !text.failed || FAIL_MEMORY(status);
+    if (ok)
+        fputs((const char *)text.data, stdout);
+    buffer_fini(&text);
+    return ok ? EXIT_DONE : EXIT_FAILED;
 }
 
 static enum exit_status run(const struct flags *flags, struct status *status) {
@@ -269,6 +296,7 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
     json_decref(evaluation.options);
     ap_fini(&evaluation.scorer);
     coco_set_fini(&evaluation.set);
+    video_set_fini(&evaluation.videos);
     return outcome;
 }
 
@@ -276,13 +304,17 @@ const struct command command_eval = {
     .name = "eval",
     .id = COMMAND_EVAL,
     .operand = "DATASET",
-    .summary = "score the model or a results file on labelled images",
+    .summary = "score the model or a results file on labelled images or videos",
     .details =
         "Prints COCO's mask AP and AR, in percent, as pycocotools computes them. DATASET is an\n"
         "annotations file in COCO's format, or a folder that holds one. The model's results\n"
-        "are those of /v1/segment, with min_score=0.05 unless --set says otherwise.\n",
+        "are those of /v1/segment, with min_score=0.05 unless --set says otherwise.\n"
+        "\n"
+        "DATASET may also be videos, laid out as in YouTube-VIS, OVIS, UVO, DAVIS, MOTS or MOT.\n"
+        "Then it prints HOTA, IDF1, id switches, the IoU of whole tracks, and AP or J&F.\n",
     .examples = "  visd eval coco/annotations/instances_val2017.json\n"
                 "  visd eval my-set --adapter heads.safetensors --set size=640 --out results.json\n"
-                "  visd eval my-set --results results.json\n",
+                "  visd eval my-set --results results.json\n"
+                "  visd eval MOT17/train --every 5 --replay cache --set tracker=iou\n",
     .run = run,
 };

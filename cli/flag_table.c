@@ -67,6 +67,8 @@ const struct flag flag_table[] = {
      .preset = "1", .min = 0, .max = 1e15},
     {"set", "NAME=VALUE", FIELD(LIST, set), COMMAND_TRACK | COMMAND_EVAL | COMMAND_BENCH,
      .help = "sets an option, such as size=640 or classes=person,car; may be repeated"},
+    {"replay", "DIR", FIELD(TEXT, replay), COMMAND_TRACK | COMMAND_EVAL,
+     .help = "keeps the network's output here, and reuses it for pictures seen before"},
 
     // train
     {"out", "FILE", FIELD(TEXT, out), COMMAND_TRAIN, .help = "the adapter to write",
@@ -88,10 +90,15 @@ const struct flag flag_table[] = {
      .help = "the set's images (default: the usual places beside its annotations)"},
 
     // eval
-    {"results", "FILE", FIELD(TEXT, results), COMMAND_EVAL,
-     .help = "scores this file, in COCO's results format, and runs no model"},
+    {"results", "FILE|DIR", FIELD(TEXT, results), COMMAND_EVAL,
+     .help = "scores these results, in the set's own format, and runs no model"},
+    {"every", "N", FIELD(INTEGER, every), COMMAND_EVAL,
+     .help = "takes every Nth frame of each video, at its true time", .preset = "1", .min = 1,
+     .max = 1000},
+    {"boxes", NULL, FIELD(SWITCH, boxes), COMMAND_EVAL,
+     .help = "compares the boxes of a video's masks, for all but AP and J&F"},
     {"out", "FILE", FIELD(TEXT, out), COMMAND_EVAL,
-     .help = "also writes the model's results, in COCO's results format"},
+     .help = "also writes the model's results on images, in COCO's results format"},
 
     // bench
     {"url", "URL", FIELD(TEXT, url), COMMAND_BENCH,

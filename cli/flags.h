@@ -45,7 +45,7 @@ struct flags {
     int64_t idle_timeout_s, transfer_timeout_s, drain_timeout_s;
 
     // track and eval
-    const char *out;
+    const char *out, *replay;
     struct flag_list set;
     const char *overlay;
     int format; // an enum result_format
@@ -61,6 +61,8 @@ struct flags {
 
     // eval
     const char *results;
+    int64_t every;
+    bool boxes;
 
     // bench
     const char *url;

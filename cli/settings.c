@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sessions/options.h"
-
 static bool add_setting(json_t *changes, const char *setting, struct status *status) {
     const char *equals = strchr(setting, '=');
     if (!equals)
@@ -25,4 +23,12 @@ json_t *settings_parse(const struct flags *flags, struct status *status) {
         return changes;
     json_decref(changes);
     return NULL;
+}
+
+bool settings_check_session(const json_t *changes, const struct engine_info *model,
+                            struct options *options, struct status *status) {
+    options_init(options, model);
+    return options_apply(options, changes, OPTIONS_SESSION, model, status) &&
+           (options->mode == MODE_ORDERED ||
+            FAIL(status, STATUS_INVALID, "mode=live would skip a file's frames; leave it out"));
 }

@@ -100,13 +100,9 @@ static bool check_outputs(const struct job *job, struct status *status) {
 }
 
 static bool check_options(struct job *job, struct status *status) {
-    const struct engine_info *model = engine_info(job->engine);
     struct options options;
-    options_init(&options, model);
-    if (!options_apply(&options, job->options, OPTIONS_SESSION, model, status))
+    if (!settings_check_session(job->options, engine_info(job->engine), &options, status))
         return false;
-    if (options.mode != MODE_ORDERED)
-        return FAIL(status, STATUS_INVALID, "mode=live would skip a file's frames; leave it out");
     footage_set_fps(job->footage, options.fps);
     return true;
 }
@@ -159,6 +155,7 @@ static void summarize(const struct job *job, double elapsed_s) {
 static bool track(struct job *job, struct status *status) {
     struct conveyor_config config = {
         .engine = job->engine,
+        .replay = job->flags->replay,
         .options = job->options,
         .max_pixels = job->flags->max_pixels,
         .footage = job->footage,

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,8 +16,6 @@
 #include "proto/coco_mask.h"
 #include "proto/image.h"
 #include "proto/json_file.h"
-
-#define MAX_FILE_BYTES ((size_t)2 << 30)
 
 static int is_json_file(const struct dirent *entry) {
     const char *extension = strrchr(entry->d_name, '.');
@@ -56,15 +53,23 @@ static bool find_file(const char *path, char file[static PATH_MAX], struct statu
                               path, count, file);
 }
 
-// The folder that holds the image `name`, or else the file's own, as a new string. A file called
-// instances_val2017.json also points to folders called val2017.
-static char *find_images(const char *file, const char *name) {
+// A file called instances_val2017.json also points to folders called val2017.
+char *coco_find_images(const char *file, const char *name) {
     static const struct {
         const char *place;
         bool by_split;
+        const char *below;
     } candidates[] = {
-        {"/", true},        {"/images/", true}, {"/../", true},        {"/../images/", true},
-        {"/images", false}, {"", false},        {"/../images", false}, {"/..", false},
+        {"/", true, ""},
+        {"/images/", true, ""},
+        {"/../", true, ""},
+        {"/../images/", true, ""},
+        {"/images", false, ""},
+        {"", false, ""},
+        {"/../images", false, ""},
+        {"/..", false, ""},
+        {"/JPEGImages", false, ""},
+        {"/", true, "/JPEGImages"},
     };
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s", file);
@@ -75,7 +80,8 @@ static char *find_images(const char *file, const char *name) {
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         struct buffer path = {0};
         int split_length = candidates[i].by_split ? (int)strcspn(split, ".") : 0;
-        buffer_printf(&path, "%s%s%.*s", base, candidates[i].place, split_length, split);
+        buffer_printf(&path, "%s%s%.*s%s", base, candidates[i].place, split_length, split,
+                      candidates[i].below);
         size_t folder_length = path.size;
         buffer_printf(&path, "/%s", name);
         if (!path.failed && access((char *)path.data, F_OK) == 0) {
@@ -85,21 +91,6 @@ static char *find_images(const char *file, const char *name) {
         buffer_fini(&path);
     }
     return strdup(base);
-}
-
-// Takes 640.0 for 640, as data frames write it.
-static bool read_integer(const json_t *record, const char *key, int64_t min, int64_t max,
-                         int64_t *integer, struct status *status) {
-    const json_t *value = json_object_get(record, key);
-    if (!value)
-        return FAIL(status, STATUS_INVALID, "\"%s\" is missing", key);
-    double real = json_real_value(value);
-    bool whole_real = json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53;
-    *integer = whole_real ? (int64_t)real : json_integer_value(value);
-    if ((whole_real || json_is_integer(value)) && *integer >= min && *integer <= max)
-        return true;
-    return FAIL(status, STATUS_INVALID, "\"%s\" must be an integer from %" PRId64 " to %" PRId64,
-                key, min, max);
 }
 
 static const char *read_text(const json_t *record, const char *key, struct status *status) {
@@ -130,7 +121,7 @@ int coco_set_find_category(const struct coco_set *set, int64_t id) {
 static struct coco_image *read_owner(const struct coco_set *set, const json_t *record,
                                      struct status *status) {
     struct coco_image key = {0};
-    if (!read_integer(record, "image_id", 0, INT64_MAX, &key.id, status))
+    if (!json_read_integer(record, "image_id", 0, INT64_MAX, &key.id, status))
         return NULL;
     struct coco_image *image =
         bsearch(&key, set->images, (size_t)set->image_count, sizeof key, compare_images);
@@ -143,13 +134,13 @@ static bool read_category(struct coco_category *category, const json_t *record,
                           struct status *status) {
     int64_t id = 0;
     const char *name = read_text(record, "name", status);
-    if (!name || !read_integer(record, "id", 0, INT_MAX, &id, status))
+    if (!name || !json_read_integer(record, "id", 0, INT_MAX, &id, status))
         return false;
     *category = (struct coco_category){(int)id, strdup(name)};
     return category->name || FAIL_MEMORY(status);
 }
 
-static bool read_categories(struct coco_set *set, const json_t *records, struct status *status) {
+bool coco_read_categories(struct coco_set *set, const json_t *records, struct status *status) {
     size_t count = json_array_size(records);
     set->categories = calloc(count, sizeof *set->categories);
     if (!set->categories)
@@ -171,9 +162,9 @@ static bool read_image(struct coco_image *image, const json_t *record, const cha
                        struct status *status) {
     int64_t width = 0, height = 0;
     const char *name = read_text(record, "file_name", status);
-    if (!name || !read_integer(record, "id", 0, INT64_MAX, &image->id, status) ||
-        !read_integer(record, "width", 1, IMAGE_MAX_SIDE, &width, status) ||
-        !read_integer(record, "height", 1, IMAGE_MAX_SIDE, &height, status))
+    if (!name || !json_read_integer(record, "id", 0, INT64_MAX, &image->id, status) ||
+        !json_read_integer(record, "width", 1, IMAGE_MAX_SIDE, &width, status) ||
+        !json_read_integer(record, "height", 1, IMAGE_MAX_SIDE, &height, status))
         return false;
     image->width = (int)width;
     image->height = (int)height;
@@ -221,7 +212,7 @@ static struct coco_annotation *append_annotation(struct coco_image *image) {
 static bool read_annotation(struct coco_set *set, const json_t *record, struct status *status) {
     int64_t category_id = 0, crowd = 0;
     struct coco_image *image = read_owner(set, record, status);
-    if (!image || !read_integer(record, "category_id", 0, INT_MAX, &category_id, status))
+    if (!image || !json_read_integer(record, "category_id", 0, INT_MAX, &category_id, status))
         return false;
     if (coco_set_find_category(set, category_id) < 0)
         return FAIL(status, STATUS_INVALID, "the set has no category with the id %" PRId64,
@@ -229,7 +220,8 @@ static bool read_annotation(struct coco_set *set, const json_t *record, struct s
     const json_t *mark = json_object_get(record, "iscrowd");
     if (json_is_boolean(mark))
         crowd = json_is_true(mark);
-    else if (mark && !json_is_null(mark) && !read_integer(record, "iscrowd", 0, 1, &crowd, status))
+    else if (mark && !json_is_null(mark) &&
+             !json_read_integer(record, "iscrowd", 0, 1, &crowd, status))
         return false;
 
     struct coco_annotation *annotation = append_annotation(image);
@@ -257,10 +249,11 @@ static bool read_set(struct coco_set *set, const json_t *root, const char *file,
                     "\"annotations\"");
 
     const char *name = json_string_value(json_object_get(json_array_get(images, 0), "file_name"));
-    char *folder = image_folder ? strdup(image_folder) : find_images(file, name ? name : "");
+    char *folder = image_folder ? strdup(image_folder) : coco_find_images(file, name ? name : "");
     set->path = strdup(file);
     bool ok = ((folder && set->path) || FAIL_MEMORY(status)) &&
-              read_categories(set, categories, status) && read_images(set, images, folder, status);
+              coco_read_categories(set, categories, status) &&
+              read_images(set, images, folder, status);
     free(folder);
     for (size_t i = 0; ok && i < json_array_size(annotations); i++)
         ok = read_annotation(set, json_array_get(annotations, i), status) ||
@@ -268,17 +261,26 @@ static bool read_set(struct coco_set *set, const json_t *root, const char *file,
     return ok;
 }
 
+json_t *coco_file_load(const char *path, char file[static PATH_MAX], struct status *status) {
+    return find_file(path, file, status) ? json_file_load(file, COCO_MAX_FILE_BYTES, status) : NULL;
+}
+
+bool coco_set_read(struct coco_set *set, const json_t *root, const char *file,
+                   const char *image_folder, struct status *status) {
+    *set = (struct coco_set){0};
+    if (read_set(set, root, file, image_folder, status))
+        return true;
+    coco_set_fini(set);
+    return FAIL_AT(status, "%s", file);
+}
+
 bool coco_set_load(struct coco_set *set, const char *path, const char *image_folder,
                    struct status *status) {
     *set = (struct coco_set){0};
     char file[PATH_MAX];
-    json_t *root =
-        find_file(path, file, status) ? json_file_load(file, MAX_FILE_BYTES, status) : NULL;
-    bool ok =
-        root && (read_set(set, root, file, image_folder, status) || FAIL_AT(status, "%s", file));
+    json_t *root = coco_file_load(path, file, status);
+    bool ok = root && coco_set_read(set, root, file, image_folder, status);
     json_decref(root);
-    if (!ok)
-        coco_set_fini(set);
     return ok;
 }
 
@@ -307,7 +309,7 @@ static bool read_detection(struct coco_detection *detection, const struct coco_s
                            const json_t *record, bool by_box, struct status *status) {
     int64_t category_id = 0;
     const struct coco_image *image = read_owner(set, record, status);
-    if (!image || !read_integer(record, "category_id", 0, INT_MAX, &category_id, status))
+    if (!image || !json_read_integer(record, "category_id", 0, INT_MAX, &category_id, status))
         return false;
     const json_t *score = json_object_get(record, "score");
     if (!json_is_number(score))
@@ -346,7 +348,7 @@ static bool read_results(struct coco_results *results, const struct coco_set *se
 bool coco_results_load(struct coco_results *results, const struct coco_set *set, const char *path,
                        struct status *status) {
     *results = (struct coco_results){0};
-    json_t *root = json_file_load(path, MAX_FILE_BYTES, status);
+    json_t *root = json_file_load(path, COCO_MAX_FILE_BYTES, status);
     bool ok = root && (read_results(results, set, root, status) || FAIL_AT(status, "%s", path));
     json_decref(root);
     if (!ok)

@@ -1,7 +1,12 @@
 // Labelled images in COCO's instance format. A loaded set is read-only, so any thread may use it.
 #pragma once
 
+#include <jansson.h>
+#include <limits.h>
+
 #include "proto/rle.h"
+
+#define COCO_MAX_FILE_BYTES ((size_t)2 << 30)
 
 struct coco_category {
     int id;
@@ -36,6 +41,16 @@ struct coco_set {
 bool coco_set_load(struct coco_set *set, const char *path, const char *image_folder,
                    struct status *status);
 void coco_set_fini(struct coco_set *set);
+
+// The two halves of coco_set_load, for a caller that must see what kind of set the file holds.
+json_t *coco_file_load(const char *path, char file[static PATH_MAX], struct status *status);
+bool coco_set_read(struct coco_set *set, const json_t *root, const char *file,
+                   const char *image_folder, struct status *status);
+
+// For formats that build on this one: reads the list "categories", which is not empty, and finds
+// the folder that holds the image `name` (or else the file's own), as a new string.
+bool coco_read_categories(struct coco_set *set, const json_t *records, struct status *status);
+char *coco_find_images(const char *file, const char *name);
 
 // The place of a category in `set->categories`, or -1.
 int coco_set_find_category(const struct coco_set *set, int64_t id);

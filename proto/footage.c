@@ -22,6 +22,7 @@ struct footage {
     struct video_limits limits;
     struct video_reader *video; // NULL for images
     struct dirent **entries;    // NULL unless `path` is a folder
+    char *const *paths;         // NULL unless it was made from a list
     int file_count, next_file;
 };
 
@@ -84,14 +85,24 @@ static bool open_path(struct footage *footage, struct status *status) {
     return footage->video != NULL;
 }
 
-struct footage *footage_create(const char *path, struct video_limits limits,
-                               struct status *status) {
+struct footage *footage_create_list(char *const *paths, int count, struct video_limits limits,
+                                    struct status *status) {
     struct footage *footage = calloc(1, sizeof *footage);
     if (!footage) {
         FAIL_MEMORY(status);
         return NULL;
     }
-    *footage = (struct footage){.path = path, .fps = VIDEO_FALLBACK_FPS, .limits = limits};
+    *footage = (struct footage){
+        .fps = VIDEO_FALLBACK_FPS, .limits = limits, .paths = paths, .file_count = count};
+    return footage;
+}
+
+struct footage *footage_create(const char *path, struct video_limits limits,
+                               struct status *status) {
+    struct footage *footage = footage_create_list(NULL, 0, limits, status);
+    if (!footage)
+        return NULL;
+    footage->path = path;
     if (open_path(footage, status))
         return footage;
     footage_destroy(footage);
@@ -122,7 +133,7 @@ struct path {
 
 static const char *path_of(const struct footage *footage, int index, struct path *path) {
     if (!footage->entries)
-        return footage->path;
+        return footage->paths ? footage->paths[index] : footage->path;
     snprintf(path->text, sizeof path->text, "%s/%s", footage->path,
              footage->entries[index]->d_name);
     return path->text;

@@ -10,6 +10,9 @@ struct footage;
 
 // `path` is borrowed.
 struct footage *footage_create(const char *path, struct video_limits limits, struct status *status);
+// Images in a given order. `paths` is borrowed.
+struct footage *footage_create_list(char *const *paths, int count, struct video_limits limits,
+                                    struct status *status);
 void footage_destroy(struct footage *footage);
 
 // Images carry no time, so they follow each other at this rate. A video keeps its own times.

@@ -35,6 +35,16 @@ bool image_decode(const uint8_t *bytes, size_t size, int64_t max_pixels, struct 
 bool image_encode_jpeg(const struct image *image, int quality, struct buffer *bytes,
                        struct status *status);
 
+// A picture whose pixels are numbers, such as the ids of objects.
+struct index_map {
+    int width, height;
+    uint8_t *indices; // height x width; the caller frees it, even on failure
+};
+
+// Reads the palette indices or the grey levels of a PNG, as they are stored.
+bool image_decode_indices(const uint8_t *bytes, size_t size, struct index_map *map,
+                          struct status *status);
+
 enum image_layout {
     IMAGE_ENCODED, // a JPEG, PNG or WebP file, known by its first bytes
     IMAGE_RGB24,

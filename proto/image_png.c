@@ -132,3 +132,40 @@ static bool decode(const struct image_source *source, int shrink, struct image *
 }
 
 const struct image_codec image_codec_png = {"png", 1, probe, decode};
+
+// Rows are packed from the high bit and padded to whole bytes. The map grows in place, from its
+// end.
+static void unpack_indices(struct index_map *map, int bits) {
+    size_t row_bytes = ((size_t)map->width * bits + 7) / 8;
+    for (size_t i = (size_t)map->width * (size_t)map->height; bits < 8 && i-- > 0;) {
+        size_t bit = i % map->width * bits;
+        uint8_t byte = map->indices[i / map->width * row_bytes + bit / 8];
+        map->indices[i] = byte >> (8 - bits - bit % 8) & ((1 << bits) - 1);
+    }
+}
+
+bool image_decode_indices(const uint8_t *bytes, size_t size, struct index_map *map,
+                          struct status *status) {
+    enum { MAX_PIXELS = 1 << 28 };
+    struct image_source file = {.bytes = bytes, .size = size};
+    struct reader reader;
+    struct spng_ihdr fields = {0};
+    int error = reader_open(&reader, &file, &fields);
+    size_t count = (size_t)fields.width * fields.height;
+    bool fits = count <= MAX_PIXELS && fields.bit_depth <= 8 &&
+                (fields.color_type == SPNG_COLOR_TYPE_INDEXED ||
+                 fields.color_type == SPNG_COLOR_TYPE_GRAYSCALE);
+    *map = (struct index_map){(int)fields.width, (int)fields.height, NULL};
+    if (!error && fits) {
+        map->indices = calloc(count + 1, 1);
+        error = map->indices
+                    ? spng_decode_image(reader.context, map->indices, count, SPNG_FMT_PNG, 0)
+                    : SPNG_EMEM;
+        if (!error)
+            unpack_indices(map, fields.bit_depth);
+    }
+    return reader_close(&reader, error, status) &&
+           (fits ||
+            FAIL(status, STATUS_INVALID,
+                 "labels must be a palette or 8-bit grey PNG of up to %d pixels", MAX_PIXELS));
+}

@@ -1,5 +1,7 @@
 #include "proto/json_file.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -19,4 +21,18 @@ json_t *json_file_load(const char *path, size_t max_bytes, struct status *status
     }
     buffer_fini(&contents);
     return root;
+}
+
+bool json_read_integer(const json_t *record, const char *key, int64_t min, int64_t max,
+                       int64_t *integer, struct status *status) {
+    const json_t *value = json_object_get(record, key);
+    if (!value)
+        return FAIL(status, STATUS_INVALID, "\"%s\" is missing", key);
+    double real = json_real_value(value);
+    bool whole_real = json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53;
+    *integer = whole_real ? (int64_t)real : json_integer_value(value);
+    if ((whole_real || json_is_integer(value)) && *integer >= min && *integer <= max)
+        return true;
+    return FAIL(status, STATUS_INVALID, "\"%s\" must be an integer from %" PRId64 " to %" PRId64,
+                key, min, max);
 }

@@ -2,9 +2,14 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "base/status.h"
 
 // Reads an object or an array, with or without a byte-order mark. A failure names the path, and
 // the line and column of bad syntax.
 json_t *json_file_load(const char *path, size_t max_bytes, struct status *status);
+
+// Reads a member of a record. Takes 640.0 for 640, as data frames write it.
+bool json_read_integer(const json_t *record, const char *key, int64_t min, int64_t max,
+                       int64_t *integer, struct status *status);

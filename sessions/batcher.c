@@ -3,14 +3,19 @@
 #include "sessions/batcher.h"
 
 #include "base/clock.h"
+#include "engine/replay.h"
 #include "sessions/link.h"
 
-static void run_engine(void *engine, void *const *tickets, int count) {
+static void run_engine(void *context, void *const *tickets, int count) {
+    const struct service *service = context;
     struct engine_job *jobs[WORKERS_MAX_BATCH];
     for (int i = 0; i < count; i++)
         jobs[i] = &((struct ticket *)tickets[i])->job;
     double start_ms = clock_steady_ms();
-    engine_run(engine, jobs, count);
+    if (service->replay)
+        replay_run(service->replay, service->engine, jobs, count);
+    else
+        engine_run(service->engine, jobs, count);
     double model_ms = clock_steady_ms() - start_ms;
 
     for (int i = 0; i < count; i++) {
@@ -24,7 +29,7 @@ static void run_engine(void *engine, void *const *tickets, int count) {
 
 struct workers *batcher_create(uv_loop_t *loop, struct service *service, struct status *status) {
     struct workers_config config = {"visd-engine", 1, service->model->batch_size, run_engine,
-                                    service->engine};
+                                    service};
     return workers_create(loop, &config, status);
 }
 

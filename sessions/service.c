@@ -56,6 +56,7 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
     }
     json_object_seed(0); // before any thread makes JSON
     service->engine = config->engine;
+    service->replay = config->replay;
     service->model = engine_info(config->engine);
     service->limits = with_defaults(config->limits);
     uv_timer_init(loop, &service->timer);

@@ -40,6 +40,7 @@ struct service_config {
     struct engine *engine; // borrowed until service_destroy; nobody else may run it
     // "memory", a folder for SQLite, or NULL for $XDG_STATE_HOME/visd or ~/.local/state/visd.
     const char *state;
+    const char *replay; // a folder as in engine/replay.h, or NULL; borrowed
     struct service_limits limits;
 };
 

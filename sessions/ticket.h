@@ -9,6 +9,7 @@ TAILQ_HEAD(ticket_list, ticket);
 
 struct service {
     struct engine *engine;
+    const char *replay;
     const struct engine_info *model;
     struct service_limits limits;
     struct store *store;

@@ -44,6 +44,7 @@ struct verdict {
 struct target {
     const struct coco_annotation *annotation;
     int64_t pixels;
+    bool any_part;               // a detection is compared only with the part of it that it covers
     double iou;                  // with the detection in hand
     uint16_t taken[SIZE_RANGES]; // a bit for each threshold
 };
@@ -86,7 +87,7 @@ static void judge(struct verdict *verdict, const struct coco_detection *detectio
     int64_t pixels = rle_area(&detection->mask);
     for (struct target *target = targets; target < targets + count; target++) {
         int64_t shared = rle_overlap(&detection->mask, &target->annotation->mask);
-        int64_t either = target->annotation->crowd ? pixels : pixels + target->pixels - shared;
+        int64_t either = target->any_part ? pixels : pixels + target->pixels - shared;
         target->iou = shared > 0 ? (double)shared / (double)either : 0;
     }
     for (enum size_range range = SIZE_ANY; range < SIZE_RANGES; range++) {
@@ -120,7 +121,9 @@ static bool judge_group(struct ap_scorer *scorer, const struct coco_detection *c
         const struct coco_annotation *annotation = &image->annotations[i];
         if (annotation->category_id == ranked[0]->category_id)
             targets[target_count++] =
-                (struct target){.annotation = annotation, .pixels = rle_area(&annotation->mask)};
+                (struct target){.annotation = annotation,
+                                .pixels = rle_area(&annotation->mask),
+                                .any_part = annotation->crowd && !scorer->whole_crowds};
     }
     for (int rank = 0; rank < (int)MIN(count, MAX_DETECTIONS); rank++) {
         struct verdict verdict = {.score = ranked[rank]->score,
@@ -252,6 +255,14 @@ bool ap_summarize(struct ap_scorer *scorer, double figures[AP_FIGURE_COUNT],
 
 const char *ap_figure_name(enum ap_figure figure) {
     return figure_table[figure].name;
+}
+
+void ap_write_figure(const double figures[AP_FIGURE_COUNT], enum ap_figure figure,
+                     struct buffer *text) {
+    if (isnan(figures[figure]))
+        buffer_printf(text, "%-9s %6s\n", ap_figure_name(figure), "-");
+    else
+        buffer_printf(text, "%-9s %6.2f\n", ap_figure_name(figure), 100 * figures[figure]);
 }
 
 void ap_fini(struct ap_scorer *scorer) {

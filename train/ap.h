@@ -25,6 +25,7 @@ enum ap_figure {
 // Start with `struct ap_scorer scorer = {.set = &set};`.
 struct ap_scorer {
     const struct coco_set *set; // borrowed
+    bool whole_crowds;          // a crowd has an IoU like any object, as in YouTube-VIS
     struct buffer verdicts;     // private
 };
 
@@ -37,4 +38,7 @@ bool ap_add(struct ap_scorer *scorer, const struct coco_detection *detections, s
 bool ap_summarize(struct ap_scorer *scorer, double figures[AP_FIGURE_COUNT], struct status *status);
 
 const char *ap_figure_name(enum ap_figure figure);
+// Appends a line with the figure's name and its value in percent, or "-".
+void ap_write_figure(const double figures[AP_FIGURE_COUNT], enum ap_figure figure,
+                     struct buffer *text);
 void ap_fini(struct ap_scorer *scorer);
