@@ -92,7 +92,7 @@ bool result_write_json(const struct result *result, const char *session, enum ma
     if (session) {
         object = json_put(object, "started", describe_ids(result->started, result->started_count));
         object = json_put(object, "ended", describe_ids(result->ended, result->ended_count));
-        object = json_put(object, "keyframe", json_boolean(!result->skipped));
+        object = json_put(object, "keyframe", json_boolean(!result->skipped && !result->carried));
         object = json_put(object, "truncated", json_boolean(result->truncated));
     }
     object = json_put(object, "timing_ms", describe_timing(&result->timing));

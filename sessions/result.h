@@ -27,6 +27,7 @@ struct result {
     double time_ms; // capture time
     int width, height;
     bool skipped;   // `live` mode dropped the frame for a newer one; all below is empty
+    bool carried;   // it was not a key frame
     bool truncated; // max_tracks kept an object from being listed
 
     struct result_instance *instances; // by rising track id; for a single image, by falling score

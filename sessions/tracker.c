@@ -120,6 +120,28 @@ static void choose_listed(struct frame *frame) {
             list(frame, candidates[i]);
 }
 
+// A carried instance has its track already, unless that has just ended.
+static void list_carried(struct frame *frame) {
+    const struct tracker_input *input = frame->input;
+    for (int i = 0; i < input->instance_count; i++) {
+        footprint_init(&frame->footprints[i], &input->instances[i].mask);
+        for (int k = 0; k < frame->tracks->count; k++)
+            if (frame->tracks->items[k].summary.id == input->track_ids[i])
+                list(frame, (struct sighting){&input->instances[i], k});
+        input->track_ids[i] = 0;
+    }
+}
+
+static bool list_found(struct frame *frame, struct status *status) {
+    const struct tracker_input *input = frame->input;
+    gather_candidates(frame);
+    if (!link_sightings(frame->tracks, frame->candidates, frame->candidate_count, input->options,
+                        input->model, status))
+        return false;
+    choose_listed(frame);
+    return true;
+}
+
 // Drops the listed that have next to nothing left. Says whether that set any pixel free.
 static bool drop_hidden(struct frame *frame) {
     float pixels = (float)frame->input->width * (float)frame->input->height;
@@ -187,6 +209,8 @@ static void see_listed(struct frame *frame) {
         if (sighting.track < 0)
             result->started[result->started_count++] = track->summary.id;
         track_see(track, sighting.instance, input->step.frame, input->options, input->model);
+        if (input->track_ids)
+            input->track_ids[sighting.instance - input->instances] = track->summary.id;
         int class_index = class_find(input->model, track->summary.class_id);
         add_instance(result, track->summary.id, &input->model->classes[class_index],
                      sighting.instance->score, &frame->rles[i]);
@@ -216,11 +240,10 @@ static int by_id(const void *first, const void *second) {
 static bool track_frame(struct frame *frame, struct status *status) {
     const struct tracker_input *input = frame->input;
     end_overdue(frame, input->step.elapsed_ms, input->step.restart);
-    gather_candidates(frame);
-    if (!link_sightings(frame->tracks, frame->candidates, frame->candidate_count, input->options,
-                        input->model, status))
+    if (input->carried)
+        list_carried(frame);
+    else if (!list_found(frame, status))
         return false;
-    choose_listed(frame);
     if (!render_listed(frame, status))
         return false;
     see_listed(frame);
@@ -240,6 +263,7 @@ bool tracker_step(const struct tracks *before, const struct tracker_input *input
     *result = (struct result){
         .frame = input->step.frame,
         .time_ms = input->step.time_ms,
+        .carried = input->carried,
         .width = input->width,
         .height = input->height,
         .instances = calloc(room, sizeof *result->instances),

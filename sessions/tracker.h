@@ -12,6 +12,10 @@ struct tracker_input {
     struct order_step step; // unused for a single image
     const struct options *options;
     const struct engine_info *model;
+
+    // By instance, or NULL: tracker_step writes the id of each that it lists, and 0 for the rest.
+    int64_t *track_ids;
+    bool carried; // the instances are the last frame's, moved, and track_ids comes filled in
 };
 
 // Makes the tracks that follow from `before` and one frame, and the frame's result but for its
