@@ -127,7 +127,7 @@ const struct flag flag_table[] = {
      .help = "heads written by `visd train`, in place of those built in"},
     {"device", "auto|cpu", FIELD(CHOICE, device), INFERENCE, .help = "where the network runs",
      .preset = "auto"},
-    {"precision", "auto|fp32|bf16", FIELD(CHOICE, precision), COMPUTE,
+    {"precision", "auto|fp32|bf16|int8", FIELD(CHOICE, precision), COMPUTE,
      .help = "auto takes bf16 where the CPU has it natively", .preset = "auto"},
     {"threads", "N", FIELD(INTEGER, threads), COMPUTE,
      .help = "threads to compute on (default: the cores that affinity and CPU quota allow)",

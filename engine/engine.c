@@ -19,7 +19,6 @@ struct engine {
     char *name;
     char device[32], heads[2 * TENSORS_HASH_SIZE];
     struct model model;
-    enum type type;
     struct cpu *cpu;
     struct runner runners[MAX_RUNNERS]; // the last used first
     int runner_count;
@@ -43,8 +42,8 @@ static const struct runner *runner_for(struct engine *engine, int width, int hei
     if (place < engine->runner_count) {
         wanted = cache[place];
     } else {
-        if (!runner_init(&wanted, engine->cpu, &engine->model, engine->type, width, height,
-                         engine->info.threads, status)) {
+        if (!runner_init(&wanted, engine->cpu, &engine->model, width, height, engine->info.threads,
+                         status)) {
             runner_fini(&wanted);
             return NULL;
         }
@@ -63,7 +62,7 @@ static const struct runner *runner_for(struct engine *engine, int width, int hei
 
 static bool load(struct engine *engine, const struct engine_config *config, struct status *status) {
     struct model *model = &engine->model;
-    if (!model_choose_type(config->precision, &engine->type, status) ||
+    if (!model_set_precision(model, config->precision, status) ||
         !model_load_base(model, config->model_folder, status) ||
         !model_load_adapter(model, config->adapter_path, status) ||
         !(engine->cpu = cpu_create(status)))
@@ -79,7 +78,7 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
     snprintf(engine->device, sizeof engine->device, "cpu (%s)", cpu_name(engine->cpu));
     engine->info = (struct engine_info){.model = engine->name,
                                         .device = engine->device,
-                                        .precision = engine->type == TYPE_BF16 ? "bf16" : "fp32",
+                                        .precision = model_precision_name(model),
                                         .heads = engine->heads,
                                         .threads = config->threads,
                                         .batch_size = config->threads,

@@ -11,7 +11,7 @@
 
 enum { ENGINE_EMBEDDING_SIZE = 128, ENGINE_CUE_COUNT = 12, ENGINE_SIDE_STEP = 32 };
 
-enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16 };
+enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_INT8 };
 
 struct engine_config {
     const char *model_name;   // as the user called it
@@ -31,7 +31,7 @@ struct engine_class {
 struct engine_info {
     const char *model;
     const char *device;    // such as "cpu (avx512)"
-    const char *precision; // "fp32" or "bf16"
+    const char *precision; // "fp32", "bf16" or "int8"
     const char *heads;     // 64 hex digits that change with the base or the adapter
     int threads;
     int batch_size;                     // the most frames that one run gains from

@@ -17,11 +17,11 @@ static bool find_score_weights(const struct model *model, const char *name, size
                             model->adapter_file, name);
 }
 
-bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, enum type type,
-                 int width, int height, int threads, struct status *status) {
+bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, int width, int height,
+                 int threads, struct status *status) {
     *runner = (struct runner){.model = model, .width = width, .height = height, .threads = threads};
     runner->encode =
-        program_create(cpu, model_encode_graph(model, type, width, height, false), threads, status);
+        program_create(cpu, model_encode_graph(model, width, height, false), threads, status);
     if (!runner->encode)
         return false;
     const struct graph *encode = program_graph(runner->encode);

@@ -18,8 +18,8 @@ struct lane {
     struct workspace passed; // what one step hands to the next
 };
 
-bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, enum type type,
-                 int width, int height, int threads, struct status *status);
+bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, int width, int height,
+                 int threads, struct status *status);
 void runner_fini(struct runner *runner);
 
 // Fills in the job's result. Outside a parallel region it uses all of the runner's threads, and

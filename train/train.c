@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <libavutil/avstring.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@
 #include "train/adamw.h"
 #include "train/calibration.h"
 #include "train/lesson.h"
+#include "train/ranges.h"
 
 enum {
     USES_OF_A_PAIR = 4, // on average
@@ -75,7 +77,7 @@ static bool check_images(const struct coco_set *set, struct status *status) {
     return true;
 }
 
-// Makes writable copies of an adapter's heads. Its scores are fitted again.
+// Makes writable copies of an adapter's heads. Its scores and ranges are worked out again.
 static bool start_from(struct model *model, const char *path, struct status *status) {
     if (!model_load_adapter(model, path, status))
         return false;
@@ -84,8 +86,8 @@ static bool start_from(struct model *model, const char *path, struct status *sta
     bool ok = true;
     for (int i = 0; ok && i < given.count; i++) {
         const struct tensor *source = given.items[i];
-        if (!source->data || strcmp(source->name, SCORES_BOX_TENSOR) == 0 ||
-            strcmp(source->name, SCORES_MASK_TENSOR) == 0)
+        if (!source->data || av_strstart(source->name, SCORES_PREFIX, NULL) ||
+            av_strstart(source->name, INT8_PREFIX, NULL))
             continue;
         struct tensor *copy =
             tensors_add(&model->adapter, source->name, source->rank, source->dims);
@@ -146,17 +148,17 @@ static bool prepare(struct trainer *trainer, struct status *status) {
     const struct train_config *config = trainer->config;
     int64_t pairs = config->steps * config->batch / USES_OF_A_PAIR;
     trainer->kept_pairs = (int)CLAMP(pairs / 8, config->batch, MAX_KEPT_PAIRS);
-    enum type type;
-    if (!model_choose_type(config->engine.precision, &type, status) ||
+    if (!model_set_precision(&trainer->model, config->engine.precision, status) ||
         !check_images(config->set, status) ||
         !model_load_base(&trainer->model, config->engine.model_folder, status) ||
         (config->engine.adapter_path &&
          !start_from(&trainer->model, config->engine.adapter_path, status)) ||
-        !(trainer->cpu = cpu_create(status)) || !hold_back(trainer, status))
+        !(trainer->cpu = cpu_create(status)) || !hold_back(trainer, status) ||
+        !ranges_measure(trainer->cpu, &trainer->model, config->set, config->side,
+                        config->engine.threads, status))
         return false;
     trainer->views = views_create(&(struct views_config){.cpu = trainer->cpu,
                                                          .model = &trainer->model,
-                                                         .type = type,
                                                          .set = config->set,
                                                          .held_back = trainer->held_back,
                                                          .seed = seed_for(trainer, STREAM_VIEWS),

@@ -241,8 +241,7 @@ static bool prepare(struct views *views, struct status *status) {
     views->workspaces = calloc(config->threads, sizeof *views->workspaces);
     if (!views->ring || !views->workspaces)
         return FAIL_MEMORY(status);
-    struct graph *encode =
-        model_encode_graph(config->model, config->type, config->side, config->side, true);
+    struct graph *encode = model_encode_graph(config->model, config->side, config->side, true);
     return (views->encode = program_create(config->cpu, encode, 1, status)) &&
            (views->decode = program_create(config->cpu, model_decode_graph(config->model, encode),
                                            1, status)) &&

@@ -31,7 +31,6 @@ struct view {
 struct views_config {
     struct cpu *cpu;
     struct model *model;
-    enum type type;
     const struct coco_set *set;
     const bool *held_back; // by image; these are never shown
     uint64_t seed;

@@ -47,6 +47,14 @@ bool kernels_have_bf16(void) {
 #endif
 }
 
+bool kernels_have_vnni(void) {
+#ifdef __x86_64__
+    return has_isa(dnnl_cpu_isa_avx512_core_vnni) || has_isa(dnnl_cpu_isa_avx2_vnni);
+#else
+    return false;
+#endif
+}
+
 struct kernels kernels_for(enum isa isa) {
     struct kernels kernels = {.name = "c", .attend = attend};
     fill_with_loops(&kernels);

@@ -35,6 +35,9 @@ struct kernels {
     const char *name;
     void (*widen)(float *out, const uint16_t *bf16, size_t count);
     void (*narrow)(uint16_t *bf16, const float *x, size_t count); // to nearest, ties to even
+    // Bytes stand for `step` times their value, which is from `lowest` (0 or -128) to 255 above.
+    void (*widen_bytes)(float *out, const uint8_t *bytes, int lowest, float step, size_t count);
+    void (*narrow_to_bytes)(uint8_t *bytes, const float *x, int lowest, float step, size_t count);
     void (*scale_bytes)(float *out, const uint8_t *x, const float *gain, const float *bias,
                         size_t count);
     elementwise_kernel *add, *multiply, *maximum, *relu, *sigmoid;
@@ -57,6 +60,8 @@ struct kernels {
 enum isa kernels_best_isa(void);
 // Whether it multiplies bf16 natively. Emulated, bf16 is far slower than fp32.
 bool kernels_have_bf16(void);
+// Whether it adds 8-bit products in 32 bits. Without VNNI, pairs of them are first added in 16.
+bool kernels_have_vnni(void);
 // `isa` is no higher than the best.
 struct kernels kernels_for(enum isa isa);
 

@@ -25,6 +25,29 @@ static void narrow(uint16_t *bf16, const float *x, size_t count) {
     }
 }
 
+static void widen_bytes(float *out, const uint8_t *bytes, int lowest, float step, size_t count) {
+    SIMD for (size_t i = 0; i < count; i++) {
+        out[i] = (float)((uint8_t)(bytes[i] - lowest) + lowest) * step;
+    }
+}
+
+static inline int32_t bits_of(float value) {
+    int32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+// Adding the rounder leaves the nearest integer in the low bits, where it can be clamped.
+static void narrow_to_bytes(uint8_t *bytes, const float *x, int lowest, float step, size_t count) {
+    const float rounder = 0x1.8p23f, per_step = 1 / step;
+    const int32_t low = bits_of(rounder) + lowest, high = low + UINT8_MAX;
+    SIMD for (size_t i = 0; i < count; i++) {
+        int32_t bits = bits_of(x[i] * per_step + rounder);
+        bits = bits > low ? bits : low;
+        bytes[i] = (uint8_t)(bits < high ? bits : high);
+    }
+}
+
 static void scale_bytes(float *out, const uint8_t *x, const float *gain, const float *bias,
                         size_t count) {
     SIMD for (size_t i = 0; i < count; i++) {
@@ -119,6 +142,9 @@ static void scatter(float *row, const float *x, const struct taps *taps, int cou
 static void fill_with_loops(struct kernels *kernels) {
     kernels->widen = widen;
     kernels->narrow = narrow;
+    kernels->widen_bytes = widen_bytes;
+    kernels->narrow_to_bytes = narrow_to_bytes;
+
     kernels->scale_bytes = scale_bytes;
     kernels->add = add;
     kernels->multiply = multiply;

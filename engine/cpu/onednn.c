@@ -5,11 +5,13 @@
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
 #include "base/macros.h"
 #include "engine/graph/plan.h"
+#include "engine/graph/rounding.h"
 
 struct packed {
     LIST_ENTRY(packed) link;
@@ -31,6 +33,7 @@ struct onednn_conv {
     dnnl_memory_desc_t x, kernel, bias, y, scratch; // as the forward pass names them
     size_t scratch_bytes;
     struct packed *packed;
+    struct rounded_kernel rounded; // for an 8-bit input, in the units that oneDNN takes
 
     // A kernel's gradient is made in the scratch, in oneDNN's layout, and then made plain.
     dnnl_memory_desc_t plain;
@@ -87,7 +90,7 @@ static bool create_reorder(dnnl_primitive_t *reorder, dnnl_engine_t engine,
     return ok;
 }
 
-static bool pack(dnnl_engine_t engine, struct packed *packed, const float *values,
+static bool pack(dnnl_engine_t engine, struct packed *packed, const void *values,
                  struct status *status) {
     struct argument arguments[MAX_ARGUMENTS] = {{DNNL_ARG_FROM, &packed->plain, values},
                                                 {DNNL_ARG_TO, &packed->layout, packed->data}};
@@ -132,9 +135,12 @@ static bool share_packed(struct onednn_conv *conv, const struct node *node, stru
 
     dnnl_engine_t engine = conv->onednn->engine;
     const struct node *gain = node->inputs[CONV_GAIN];
-    return create_reorder(&packed->reorder, engine, &packed->plain, &packed->layout, status) &&
-           (gain ? pack_with_gain(engine, packed, gain->weight->data, status)
-                 : pack(engine, packed, kernel->data, status));
+    if (!create_reorder(&packed->reorder, engine, &packed->plain, &packed->layout, status))
+        return false;
+    if (conv->rounded.values)
+        return pack(engine, packed, conv->rounded.values, status);
+    return gain ? pack_with_gain(engine, packed, gain->weight->data, status)
+                : pack(engine, packed, kernel->data, status);
 }
 
 struct onednn *onednn_create(struct status *status) {
@@ -160,12 +166,14 @@ bool onednn_repack(struct onednn *onednn, struct status *status) {
     return true;
 }
 
+static const dnnl_data_type_t data_types[] = {
+    [TYPE_F32] = dnnl_f32, [TYPE_BF16] = dnnl_bf16, [TYPE_U8] = dnnl_u8, [TYPE_S8] = dnnl_s8};
+
 // `dims` are in oneDNN's order: batch or outputs, channels, height, width.
 static dnnl_memory_desc_t layout_of(int rank, const dnnl_dims_t dims, enum type type,
                                     dnnl_format_tag_t order) {
     dnnl_memory_desc_t layout = {0}; // left empty by a failure, which the next call then reports
-    dnnl_memory_desc_init_by_tag(&layout, rank, dims, type == TYPE_BF16 ? dnnl_bf16 : dnnl_f32,
-                                 order);
+    dnnl_memory_desc_init_by_tag(&layout, rank, dims, data_types[type], order);
     return layout;
 }
 
@@ -187,10 +195,11 @@ static bool describe(struct onednn_conv *conv, const struct node *node,
     dnnl_dims_t stride = {node->window.stride, node->window.stride}, pad = {size / 2, size / 2};
     conv->x = map_layout(x);
     conv->y = map_layout(y);
-    conv->plain = layout_of(4, dims, TYPE_F32, dnnl_oihw);
-    conv->kernel = layout_of(4, dims, node->op == OP_CONV_KERNEL_GRADIENT ? TYPE_F32 : first->type,
-                             dnnl_format_tag_any);
-    if (node->inputs[CONV_BIAS])
+    enum type plain = conv->rounded.values ? TYPE_S8 : TYPE_F32;
+    bool stays_plain = plain == TYPE_S8 || node->op == OP_CONV_KERNEL_GRADIENT;
+    conv->plain = layout_of(4, dims, plain, dnnl_oihw);
+    conv->kernel = layout_of(4, dims, stays_plain ? plain : first->type, dnnl_format_tag_any);
+    if (node->inputs[CONV_BIAS] || conv->rounded.bias)
         conv->bias = layout_of(1, dims, TYPE_F32, dnnl_x);
 
     const dnnl_alg_kind_t direct = dnnl_convolution_direct;
@@ -209,6 +218,39 @@ static bool describe(struct onednn_conv *conv, const struct node *node,
                  status);
 }
 
+static float step_of(const struct node *node) {
+    return type_is_integer(node->type) ? node->scale.step : 1;
+}
+
+// oneDNN adds the bias to the integer sum, and then scales that to the result's own steps.
+static bool round_kernel(struct onednn_conv *conv, const struct node *node, struct status *status) {
+    if (node->op != OP_CONV || !type_is_integer(node->inputs[CONV_X]->type))
+        return true;
+    int limit = kernels_have_vnni() ? INT8_MAX : 64; // 2 x 255 x 64 fits in 16 bits
+    if (!rounded_kernel_init(&conv->rounded, node, limit, status))
+        return false;
+    for (int i = 0; i < node->shape.channels; i++) {
+        float step =
+            copysignf(fmaxf(fabsf(conv->rounded.steps[i]), 1e-30f), conv->rounded.steps[i]);
+        conv->rounded.bias[i] /= step;
+        conv->rounded.steps[i] = step / step_of(node);
+    }
+    return true;
+}
+
+static bool list_fused(dnnl_post_ops_t fused, const struct node *node, struct status *status) {
+    const struct node *residual = node->inputs[CONV_RESIDUAL];
+    if (residual) {
+        dnnl_data_type_t type =
+            residual->type == node->type ? dnnl_data_type_undef : data_types[residual->type];
+        if (!check(dnnl_post_ops_append_sum_v2(fused, step_of(residual) / step_of(node), type),
+                   status))
+            return false;
+    }
+    return !node->window.relu ||
+           check(dnnl_post_ops_append_eltwise(fused, 1, dnnl_eltwise_relu, 0, 0), status);
+}
+
 static bool create_primitive(struct onednn_conv *conv, const struct node *node,
                              struct status *status) {
     dnnl_convolution_desc_t description;
@@ -216,11 +258,12 @@ static bool create_primitive(struct onednn_conv *conv, const struct node *node,
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_primitive_desc_t choice = NULL;
     bool ok = describe(conv, node, &description, status) &&
-              check(dnnl_post_ops_create(&fused), status) &&
-              (!node->inputs[CONV_RESIDUAL] || check(dnnl_post_ops_append_sum(fused, 1), status)) &&
-              (!node->window.relu ||
-               check(dnnl_post_ops_append_eltwise(fused, 1, dnnl_eltwise_relu, 0, 0), status)) &&
+              check(dnnl_post_ops_create(&fused), status) && list_fused(fused, node, status) &&
               check(dnnl_primitive_attr_create(&attributes), status) &&
+              (!conv->rounded.steps ||
+               check(dnnl_primitive_attr_set_output_scales(attributes, node->shape.channels, 1 << 1,
+                                                           conv->rounded.steps),
+                     status)) &&
               check(dnnl_primitive_attr_set_post_ops(attributes, fused), status) &&
               check(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user),
                     status) &&
@@ -255,10 +298,13 @@ struct onednn_conv *onednn_conv_create(struct onednn *onednn, const struct node 
         return NULL;
     }
     conv->onednn = onednn;
-    if (create_primitive(conv, node, status) &&
+    if (round_kernel(conv, node, status) && create_primitive(conv, node, status) &&
         (node->op == OP_CONV_KERNEL_GRADIENT ? prepare_unpacking(conv, status)
-                                             : share_packed(conv, node, status)))
+                                             : share_packed(conv, node, status))) {
+        free(conv->rounded.values); // the packed copy serves
+        conv->rounded.values = NULL;
         return conv;
+    }
     onednn_conv_destroy(conv);
     return NULL;
 }
@@ -272,6 +318,7 @@ void onednn_conv_destroy(struct onednn_conv *conv) {
         free(conv->packed->data);
         free(conv->packed);
     }
+    rounded_kernel_fini(&conv->rounded);
     dnnl_primitive_destroy(conv->unpack);
     dnnl_primitive_destroy(conv->primitive);
     free(conv);
@@ -305,7 +352,7 @@ bool onednn_conv_run(const struct onednn_conv *conv, const struct call *call,
         {forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, &conv->x, forward ? call->in[0] : call->out},
         {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, &conv->y, forward ? call->out : call->in[0]},
         {DNNL_ARG_WEIGHTS, &conv->kernel, conv->packed->data},
-        {DNNL_ARG_BIAS, &conv->bias, call->in[CONV_BIAS]},
+        {DNNL_ARG_BIAS, &conv->bias, conv->rounded.bias ? conv->rounded.bias : call->in[CONV_BIAS]},
         scratch};
     return execute(engine, conv->primitive, arguments, status);
 }

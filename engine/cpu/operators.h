@@ -1,4 +1,4 @@
-// The operators that run on our own kernels. Each reads and writes either storage type and computes
+// The operators that run on our own kernels. Each reads and writes any storage type and computes
 // in fp32. Work is split so that the result does not depend on the number of threads.
 #pragma once
 
@@ -40,12 +40,21 @@ static inline float *call_scratch(const struct call *call) {
     return (float *)(call->scratch + omp_get_thread_num() * call->scratch_bytes);
 }
 
+static inline int lowest_of(enum type type) {
+    return type == TYPE_S8 ? INT8_MIN : 0;
+}
+
 // `count` elements of an input as fp32: where they lie, or widened into `room`.
 static inline const float *call_read(const struct call *call, int input, size_t first, size_t count,
                                      float *room) {
-    if (call->node->inputs[input]->type == TYPE_F32)
+    const struct node *x = call->node->inputs[input];
+    if (x->type == TYPE_F32)
         return (const float *)call->in[input] + first;
-    call->kernels->widen(room, (const uint16_t *)call->in[input] + first, count);
+    if (x->type == TYPE_BF16)
+        call->kernels->widen(room, (const uint16_t *)call->in[input] + first, count);
+    else
+        call->kernels->widen_bytes(room, (const uint8_t *)call->in[input] + first,
+                                   lowest_of(x->type), x->scale.step, count);
     return room;
 }
 
@@ -58,6 +67,9 @@ static inline void call_write(const struct call *call, size_t first, size_t coun
                               const float *values) {
     if (call->node->type == TYPE_BF16)
         call->kernels->narrow((uint16_t *)call->out + first, values, count);
+    else if (type_is_integer(call->node->type))
+        call->kernels->narrow_to_bytes((uint8_t *)call->out + first, values,
+                                       lowest_of(call->node->type), call->node->scale.step, count);
     else if (values != (float *)call->out + first)
         memcpy((float *)call->out + first, values, count * sizeof(float));
 }

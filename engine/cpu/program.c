@@ -56,6 +56,10 @@ bool cpu_has_bf16(void) {
     return kernels_have_bf16();
 }
 
+bool cpu_has_int8(void) {
+    return kernels_best_isa() >= ISA_AVX2;
+}
+
 bool cpu_reload_weights(struct cpu *cpu, struct status *status) {
     return onednn_repack(cpu->onednn, status);
 }

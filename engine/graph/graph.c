@@ -84,7 +84,9 @@ const struct node *graph_port(const struct graph *graph, int port) {
 struct node *graph_input_from(struct graph *graph, int port, const struct graph *source) {
     const struct node *output = graph_port(source, port);
     assert(output);
-    return graph_input(graph, port, output->type, output->shape);
+    struct node *input = graph_input(graph, port, output->type, output->shape);
+    input->scale = output->scale;
+    return input;
 }
 
 struct node *graph_weight(struct graph *graph, const struct tensor *tensor) {
@@ -113,16 +115,31 @@ struct node *graph_pixels(struct graph *graph, struct node *bytes, const float m
     return graph_append(graph, node);
 }
 
+// A node that stores its values as `x` does.
+static struct node moved(enum op op, struct node *x, struct shape shape) {
+    return (struct node){
+        .op = op, .type = x->type, .scale = x->scale, .shape = shape, .inputs = {x}};
+}
+
 struct node *graph_cast(struct graph *graph, struct node *x, enum type type) {
-    struct node node = {.op = OP_COPY, .type = type, .shape = x->shape, .inputs = {x}};
+    assert(!type_is_integer(type));
+    struct node node = moved(OP_COPY, x, x->shape);
+    node.type = type;
     return x->type == type ? x : graph_append(graph, node);
+}
+
+struct node *graph_round(struct graph *graph, struct node *x, enum type type, struct scale scale) {
+    assert(type_is_integer(type));
+    struct node node = moved(OP_COPY, x, x->shape);
+    node.type = type;
+    node.scale = scale;
+    return graph_append(graph, node);
 }
 
 struct node *graph_reshape(struct graph *graph, struct node *x, struct shape shape) {
     if (shape_count(shape) != shape_count(x->shape))
         return mismatch(graph, "a reshape", x->shape, shape);
-    return graph_append(
-        graph, (struct node){.op = OP_COPY, .type = x->type, .shape = shape, .inputs = {x}});
+    return graph_append(graph, moved(OP_COPY, x, shape));
 }
 
 struct node *graph_detach(struct graph *graph, struct node *x) {
@@ -140,8 +157,7 @@ struct node *graph_broadcast(struct graph *graph, struct node *x, struct shape s
         (shape_positions(from) != 1 && !same_map) ||
         (from.channels != 1 && from.channels != shape.channels))
         return mismatch(graph, "a broadcast", from, shape);
-    return graph_append(
-        graph, (struct node){.op = OP_BROADCAST, .type = x->type, .shape = shape, .inputs = {x}});
+    return graph_append(graph, moved(OP_BROADCAST, x, shape));
 }
 
 struct node *graph_add(struct graph *graph, struct node *a, struct node *b) {
@@ -194,7 +210,8 @@ struct node *graph_conv(struct graph *graph, struct node *x, struct node *kernel
         !fits_channels(bias, dims[0]) || !fits_channels(gain, dims[0]))
         return mismatch(graph, kernel->weight->name, x->shape, kernel->shape);
 
-    struct node node = slide(graph, OP_CONV, graph_cast(graph, x, graph->type), dims[2], stride);
+    x = type_is_integer(x->type) ? x : graph_cast(graph, x, graph->type);
+    struct node node = slide(graph, OP_CONV, x, dims[2], stride);
     node.shape.channels = dims[0];
     node.inputs[CONV_KERNEL] = kernel;
     node.inputs[CONV_BIAS] = bias;

@@ -8,7 +8,16 @@
 
 #include "proto/safetensors.h"
 
-enum type { TYPE_F32, TYPE_BF16, TYPE_U8 };
+enum type { TYPE_F32, TYPE_BF16, TYPE_U8, TYPE_S8 };
+
+// What the integers of an 8-bit value stand for.
+struct scale {
+    float step; // the value is its integer times this
+    // By channel, and borrowed. Gains are for a value that only convolutions read: it is their
+    // input times these. Means are those of that input, on typical pictures.
+    const float *gains, *means;
+    bool centred; // the means were taken off, and the linear layers that read it put them back
+};
 
 // Every value is a batch of maps, stored channels last. A sequence of tokens is a map one high.
 struct shape {
@@ -49,6 +58,7 @@ enum { NO_PORT = -1 };
 struct node {
     enum op op;
     enum type type;
+    struct scale scale;
     struct shape shape;
     struct node *inputs[NODE_MAX_INPUTS];
     int index; // in the graph
@@ -115,6 +125,8 @@ struct node *graph_constant(struct graph *graph, struct shape shape, float **val
 struct node *graph_pixels(struct graph *graph, struct node *bytes, const float mean[3],
                           const float deviation[3]);
 struct node *graph_cast(struct graph *graph, struct node *x, enum type type);
+// Rounds to an 8-bit type, and clips. A convolution of the result multiplies in 8 bits too.
+struct node *graph_round(struct graph *graph, struct node *x, enum type type, struct scale scale);
 struct node *graph_reshape(struct graph *graph, struct node *x, struct shape shape);
 struct node *graph_detach(struct graph *graph, struct node *x);
 
@@ -150,6 +162,10 @@ struct node *graph_attention(struct graph *graph, struct node *queries, struct n
 
 static inline size_t type_bytes(enum type type) {
     return type == TYPE_F32 ? 4 : type == TYPE_BF16 ? 2 : 1;
+}
+
+static inline bool type_is_integer(enum type type) {
+    return type == TYPE_U8 || type == TYPE_S8;
 }
 
 static inline size_t shape_positions(struct shape shape) {

@@ -29,24 +29,43 @@ static void count_readers(const struct graph *graph, struct life *lives) {
     }
 }
 
-static bool is_private_conv(const struct node *node, const struct life *lives) {
-    return node->op == OP_CONV && lives[node->index].readers == 1;
+// Whether `reader` could become `node`, which only it reads, and still store its own type.
+static bool can_absorb(const struct node *reader, const struct node *node,
+                       const struct life *lives) {
+    if (lives[node->index].readers != 1 || type_is_integer(node->type))
+        return false;
+    if (node->op != OP_CONV)
+        return node->op == OP_ADD || node->op == OP_RELU || node->op == OP_PIXELS ||
+               node->op == OP_MAX_POOL;
+    if (node->inputs[CONV_RESIDUAL]) // which must be able to lie in the result's place
+        return reader->type == node->type;
+    return reader->type == node->type || reader->type == TYPE_F32 ||
+           type_is_integer(node->inputs[CONV_X]->type);
 }
 
-// `node` becomes the convolution that fed it, which then has no reader left.
-static void absorb(struct node *node, const struct node *conv) {
-    struct node fused = *conv;
-    fused.index = node->index;
-    fused.port = node->port;
-    fused.type = node->type;
-    *node = fused;
+// `reader` becomes the node that fed it, which then has no reader left.
+static void absorb(struct node *reader, const struct node *node) {
+    struct node fused = *node;
+    fused.index = reader->index;
+    fused.port = reader->port;
+    fused.type = reader->type;
+    fused.scale = reader->scale;
+    *reader = fused;
+}
+
+// An operator can store another type itself. Storing in unsigned bytes also does a ReLU's work.
+static void fuse_conversion(struct node *node, const struct life *lives) {
+    while (((node->op == OP_COPY && node->type != node->inputs[0]->type) ||
+            (node->op == OP_RELU && node->type == TYPE_U8)) &&
+           can_absorb(node, node->inputs[0], lives))
+        absorb(node, node->inputs[0]);
 }
 
 static void fuse_addition(struct node *node, const struct life *lives) {
     for (int side = 0; side < 2; side++) {
         struct node *conv = node->inputs[side], *other = node->inputs[!side];
-        if (is_private_conv(conv, lives) && !conv->window.relu && !conv->inputs[CONV_RESIDUAL] &&
-            conv->type == node->type && other->type == node->type) {
+        if (conv->op == OP_CONV && can_absorb(node, conv, lives) && !conv->window.relu &&
+            !conv->inputs[CONV_RESIDUAL] && type_bytes(other->type) == type_bytes(node->type)) {
             absorb(node, conv);
             node->inputs[CONV_RESIDUAL] = other;
             return;
@@ -54,16 +73,13 @@ static void fuse_addition(struct node *node, const struct life *lives) {
     }
 }
 
-static void fuse(struct node *node, const struct life *lives) {
+static void fuse_into_conv(struct node *node, const struct life *lives) {
     struct node *x = node->inputs[0];
     if (node->op == OP_ADD) {
         fuse_addition(node, lives);
-    } else if (node->op == OP_RELU && is_private_conv(x, lives) && x->type == node->type) {
+    } else if (node->op == OP_RELU && x->op == OP_CONV && can_absorb(node, x, lives)) {
         absorb(node, x);
         node->window.relu = true;
-    } else if (node->op == OP_COPY && node->type == TYPE_F32 && x->type == TYPE_BF16 &&
-               is_private_conv(x, lives) && !x->inputs[CONV_RESIDUAL]) {
-        absorb(node, x);
     }
 }
 
@@ -114,12 +130,18 @@ static size_t place(struct life **values, int count) {
     return arena_bytes;
 }
 
-static void make_plan(struct plan *plan, struct graph *graph, struct life *lives,
-                      struct life **values) {
+static void rewrite(struct graph *graph, struct life *lives,
+                    void (*rule)(struct node *, const struct life *)) {
     count_readers(graph, lives);
     for (int i = 0; i < graph->count; i++)
         if (is_step(graph->nodes[i], lives))
-            fuse(graph->nodes[i], lives);
+            rule(graph->nodes[i], lives);
+}
+
+static void make_plan(struct plan *plan, struct graph *graph, struct life *lives,
+                      struct life **values) {
+    rewrite(graph, lives, fuse_conversion);
+    rewrite(graph, lives, fuse_into_conv);
     count_readers(graph, lives);
 
     int value_count = 0;

@@ -15,6 +15,7 @@ struct plan {
 };
 
 // Rewrites the graph, which must outlive the plan. A convolution takes over the addition, ReLU or
-// widening that follows it. Where it can, it gets its residual's own place, and adds to it there.
+// change of type that follows it. Where it can, it gets its residual's own place, and adds to it
+// there.
 bool plan_init(struct plan *plan, struct graph *graph, struct status *status);
 void plan_fini(struct plan *plan);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "engine/models/int8.h"
 #include "engine/models/resnet.h"
 
 enum { MAX_CONFIG_SIZE = 1 << 14 };
@@ -90,7 +91,8 @@ static struct node *attend_to_self(const struct scope *layer, int heads, struct 
 }
 
 static struct node *feed_forward(const struct scope *layer, int hidden, struct node *x) {
-    struct node *y = graph_relu(layer->graph, layer_linear(layer, "fc1", x, hidden));
+    struct node *y = layer_linear(layer, "fc1", int8_point(layer, "fc1", x, INT8_CENTRED), hidden);
+    y = int8_point(layer, "fc2", graph_relu(layer->graph, y), INT8_POSITIVE);
     y = layer_linear(layer, "fc2", y, x->shape.channels);
     return layer_norm(layer, "final_layer_norm", graph_add(layer->graph, y, x));
 }

@@ -5,12 +5,16 @@
 #include "base/random.h"
 #include "engine/graph/graph.h"
 
+struct int8_probes;
+
 struct scope {
     struct graph *graph;
     struct tensors *tensors;
-    const char *file;      // for messages
-    struct random *random; // if set, a missing tensor is created, ready to be trained
-    char prefix[128];      // empty, or ending in a dot
+    const char *file;       // for messages
+    struct random *random;  // if set, a missing tensor is created, ready to be trained
+    struct tensors *ranges; // the adapter, if values are to be rounded to 8 bits or probed
+    struct int8_probes *probes;
+    char prefix[128]; // empty, or ending in a dot
 };
 
 // A size that the checkpoint decides.

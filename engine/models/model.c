@@ -85,16 +85,28 @@ void model_fini(struct model *model) {
     json_decref(model->json);
 }
 
-bool model_choose_type(enum precision precision, enum type *type, struct status *status) {
+bool model_set_precision(struct model *model, enum precision precision, struct status *status) {
     if (precision == PRECISION_BF16 && !cpu_has_bf16())
         return FAIL(status, STATUS_UNSUPPORTED,
                     "this CPU has no bf16 instructions; use --precision fp32 or auto");
-    *type = precision != PRECISION_FP32 && cpu_has_bf16() ? TYPE_BF16 : TYPE_F32;
+    if (precision == PRECISION_INT8 && !cpu_has_int8())
+        return FAIL(status, STATUS_UNSUPPORTED,
+                    "int8 needs a CPU with AVX2; use --precision fp32 or auto");
+    model->type = precision != PRECISION_FP32 && cpu_has_bf16() ? TYPE_BF16 : TYPE_F32;
+    model->int8 = precision == PRECISION_INT8;
     return true;
 }
 
+const char *model_precision_name(const struct model *model) {
+    return model->int8 ? "int8" : model->type == TYPE_BF16 ? "bf16" : "fp32";
+}
+
 static struct scope base_scope(struct model *model, struct graph *graph) {
-    return (struct scope){.graph = graph, .tensors = &model->base, .file = model->base_file};
+    return (struct scope){.graph = graph,
+                          .tensors = &model->base,
+                          .file = model->base_file,
+                          .ranges = model->int8 || model->probes ? &model->adapter : NULL,
+                          .probes = model->probes};
 }
 
 static struct scope adapter_scope(struct model *model, struct graph *graph, struct random *random) {
@@ -113,9 +125,8 @@ static void input_all(struct graph *graph, enum port first, struct node **nodes,
         nodes[i] = graph_input_from(graph, (int)first + i, source);
 }
 
-struct graph *model_encode_graph(struct model *model, enum type type, int width, int height,
-                                 bool for_training) {
-    struct graph *graph = graph_create(type);
+struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training) {
+    struct graph *graph = graph_create(model->type);
     if (!graph)
         return NULL;
     struct scope base = base_scope(model, graph), adapter = adapter_scope(model, graph, NULL);
@@ -134,7 +145,7 @@ struct graph *model_encode_graph(struct model *model, enum type type, int width,
 }
 
 struct graph *model_decode_graph(struct model *model, const struct graph *encode) {
-    struct graph *graph = graph_create(encode->type);
+    struct graph *graph = graph_create(model->type);
     if (!graph)
         return NULL;
     struct scope base = base_scope(model, graph);
@@ -148,13 +159,15 @@ struct graph *model_decode_graph(struct model *model, const struct graph *encode
 
 struct graph *model_describe_graph(struct model *model, const struct graph *encode, int count,
                                    struct random *random) {
-    struct graph *graph = graph_create(encode->type);
+    struct graph *graph = graph_create(model->type);
     if (!graph)
         return NULL;
     struct scope adapter = adapter_scope(model, graph, random);
     struct node *features[FEATURE_COUNT], *maps[HEADS_MAP_COUNT];
     if (random) {
         input_all(graph, PORT_FEATURES, features, FEATURE_COUNT, encode);
+        for (int i = 0; i < FEATURE_COUNT; i++) // weights that are changing cannot be rounded once
+            features[i] = graph_cast(graph, features[i], graph->type);
         heads_narrow(&adapter, features, maps);
     } else {
         input_all(graph, PORT_MAPS, maps, HEADS_MAP_COUNT, encode);

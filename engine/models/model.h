@@ -6,6 +6,7 @@
 
 #include "engine/engine.h"
 #include "engine/models/heads.h"
+#include "engine/models/int8.h"
 
 // The buffers that pass between the graphs and the host.
 enum port {
@@ -37,6 +38,10 @@ struct model {
     struct tensors base, adapter;
     char base_file[PATH_MAX], adapter_file[PATH_MAX];
     char base_hash[TENSORS_HASH_SIZE];
+
+    enum type type;             // of values that are not rounded to 8 bits
+    bool int8;                  // whether the others are
+    struct int8_probes *probes; // while the ranges of those are being measured, else NULL
 };
 
 // Loads the base into a zeroed model. The adapter is left empty.
@@ -47,14 +52,14 @@ bool model_load_adapter(struct model *model, const char *path, struct status *st
 bool model_save_adapter(struct model *model, const char *path, struct status *status);
 void model_fini(struct model *model);
 
-// The type in which a precision stores values on this CPU.
-bool model_choose_type(enum precision precision, enum type *type, struct status *status);
+// Sets how the graphs compute on this CPU.
+bool model_set_precision(struct model *model, enum precision precision, struct status *status);
+const char *model_precision_name(const struct model *model);
 
 // Each graph is NULL when out of memory, and may have failed.
 
 // From the image to the memory and the heads' maps, or else, for training, to all the features.
-struct graph *model_encode_graph(struct model *model, enum type type, int width, int height,
-                                 bool for_training);
+struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training);
 // From the memory to every query's class and box.
 struct graph *model_decode_graph(struct model *model, const struct graph *encode);
 // From the maps and `count` chosen queries to their masks. With `random`, the graph is the one to

@@ -1,19 +1,32 @@
 #include "engine/models/resnet.h"
 
+#include "engine/models/int8.h"
+
+static struct node *activate(const struct scope *scope, const char *name, struct node *x) {
+    return int8_point(scope, name, graph_relu(scope->graph, x), INT8_POSITIVE);
+}
+
 static struct node *bottleneck(const struct scope *block, struct node *x, int stride) {
-    struct graph *graph = block->graph;
-    struct node *y = graph_relu(graph, layer_conv_batch_norm(block, "conv1", "bn1", x, 1, 1));
-    y = graph_relu(graph, layer_conv_batch_norm(block, "conv2", "bn2", y, 3, stride));
-    if (scope_has(block, "downsample.0.weight") || scope_has(block, "downsample.1.weight"))
+    struct node *y = activate(block, "act1", layer_conv_batch_norm(block, "conv1", "bn1", x, 1, 1));
+    y = activate(block, "act2", layer_conv_batch_norm(block, "conv2", "bn2", y, 3, stride));
+    y = layer_conv_batch_norm(block, "conv3", "bn3", y, 1, 1);
+    if (scope_has(block, "downsample.0.weight") || scope_has(block, "downsample.1.weight")) {
         x = layer_conv_batch_norm(block, "downsample.0", "downsample.1", x, 1, stride);
-    return graph_relu(graph,
-                      graph_add(graph, layer_conv_batch_norm(block, "conv3", "bn3", y, 1, 1), x));
+        // One of the two must be stored. After the stem, the shortcut has twice the branch's range.
+        if (stride == 1)
+            y = int8_point(block, "branch", y, INT8_SIGNED);
+        else
+            x = int8_point(block, "downsample", x, INT8_SIGNED);
+    }
+    return activate(block, "act3", graph_add(block->graph, y, x));
 }
 
 void resnet_build(const struct scope *scope, struct node *pixels,
                   struct node *stages[RESNET_STAGES]) {
+    // The stem stays wide: rounding it costs more accuracy than rounding all that follows.
     struct node *x = layer_conv_batch_norm(scope, "conv1", "bn1", pixels, 7, 2);
     x = graph_max_pool(scope->graph, graph_relu(scope->graph, x), 3, 2);
+    x = int8_point(scope, "stem", x, INT8_POSITIVE);
     for (int stage = 0; stage < RESNET_STAGES; stage++) {
         for (int i = 0;; i++) {
             struct scope block = scope_enter(scope, "layer%d.%d", stage + 1, i);

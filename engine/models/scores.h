@@ -26,8 +26,9 @@ enum cue {
 };
 
 // The adapter's tensors that hold the two fits.
-#define SCORES_BOX_TENSOR "score.box"
-#define SCORES_MASK_TENSOR "score.mask"
+#define SCORES_PREFIX "score."
+#define SCORES_BOX_TENSOR SCORES_PREFIX "box"
+#define SCORES_MASK_TENSOR SCORES_PREFIX "mask"
 
 struct detection {
     int query, class_index;
