@@ -106,7 +106,10 @@ void profile_fini(struct profile *profile) {
 
 // A convolution whose map and kernel stay in a core's cache.
 static struct graph *peak_graph(enum type type) {
-    struct graph *graph = graph_create(type);
+    static const float means[PEAK_CHANNELS];
+    struct scale scale = {.step = 1, .means = means};
+    bool bytes = type_is_integer(type);
+    struct graph *graph = graph_create(bytes ? TYPE_F32 : type);
     if (!graph)
         return NULL;
     float *weights;
@@ -114,7 +117,9 @@ static struct graph *peak_graph(enum type type) {
         graph_constant(graph, (struct shape){PEAK_CHANNELS, PEAK_CHANNELS, 3, 3}, &weights);
     struct node *x =
         graph_input(graph, PEAK_IN, type, (struct shape){1, PEAK_SIDE, PEAK_SIDE, PEAK_CHANNELS});
-    graph_output(graph, PEAK_OUT, graph_conv(graph, x, kernel, NULL, NULL, 1));
+    x->scale = scale;
+    x = graph_conv(graph, x, kernel, NULL, NULL, 1);
+    graph_output(graph, PEAK_OUT, bytes ? graph_round(graph, x, type, scale) : x);
     return graph;
 }
 

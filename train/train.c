@@ -21,9 +21,9 @@
 #include "train/ranges.h"
 
 enum {
-    USES_OF_A_PAIR = 4, // on average
-    MAX_KEPT_PAIRS = 128,
-    HOLD_BACK_EVERY = 14, // images, for calibration
+    USES_OF_A_PAIR = 4,                // on average
+    MAX_KEPT_PIXELS = 128 * 448 * 448, // of one view of each pair; they take 64 to 256 bytes each
+    HOLD_BACK_EVERY = 14,              // images, for calibration
     MAX_HELD_BACK = 400,
     REPORTS = 40, // lines of log in a run
     CHECKPOINT_MS = 60000,
@@ -77,6 +77,18 @@ static bool check_images(const struct coco_set *set, struct status *status) {
     return true;
 }
 
+static bool check_output(struct trainer *trainer, struct status *status) {
+    const char *path = trainer->config->out_path;
+    char *checkpoint = trainer->checkpoint_path;
+    snprintf(checkpoint, sizeof trainer->checkpoint_path, "%s.checkpoint", path);
+    struct stat out;
+    if (stat(path, &out) == 0 && S_ISDIR(out.st_mode))
+        return FAIL(status, STATUS_INVALID, "%s is a folder; name a file", path);
+    return access(checkpoint, F_OK) == 0 ||
+           (file_write(checkpoint, "", 0, status) &&
+            (unlink(checkpoint) == 0 || FAIL_FILE(status, checkpoint)));
+}
+
 // Makes writable copies of an adapter's heads. Its scores and ranges are worked out again.
 static bool start_from(struct model *model, const char *path, struct status *status) {
     if (!model_load_adapter(model, path, status))
@@ -128,16 +140,8 @@ static bool resume_or_begin(struct trainer *trainer, struct status *status) {
              config->steps, config->batch, config->side, config->learning_rate, config->seed,
              config->set->image_count, objects, trainer->model.base_hash,
              heads[0] ? ", heads " : "", heads);
-    snprintf(trainer->checkpoint_path, sizeof trainer->checkpoint_path, "%s.checkpoint",
-             config->out_path);
-
-    struct stat out;
-    if (stat(config->out_path, &out) == 0 && S_ISDIR(out.st_mode))
-        return FAIL(status, STATUS_INVALID, "%s is a folder; name a file", config->out_path);
-    if (access(trainer->checkpoint_path, F_OK) != 0) // then find out now if it cannot be written
-        return file_write(trainer->checkpoint_path, "", 0, status) &&
-               (unlink(trainer->checkpoint_path) == 0 ||
-                FAIL_FILE(status, trainer->checkpoint_path));
+    if (access(trainer->checkpoint_path, F_OK) != 0)
+        return true;
     if (!adamw_resume(&trainer->adamw, trainer->checkpoint_path, trainer->recipe, status))
         return false;
     log_info("resuming at step %" PRId64, trainer->adamw.steps);
@@ -147,9 +151,10 @@ static bool resume_or_begin(struct trainer *trainer, struct status *status) {
 static bool prepare(struct trainer *trainer, struct status *status) {
     const struct train_config *config = trainer->config;
     int64_t pairs = config->steps * config->batch / USES_OF_A_PAIR;
-    trainer->kept_pairs = (int)CLAMP(pairs / 8, config->batch, MAX_KEPT_PAIRS);
+    int64_t most = MIN(pairs / 8, MAX_KEPT_PIXELS / (config->side * config->side));
+    trainer->kept_pairs = (int)MAX(most, config->batch);
     if (!model_set_precision(&trainer->model, config->engine.precision, status) ||
-        !check_images(config->set, status) ||
+        !check_images(config->set, status) || !check_output(trainer, status) ||
         !model_load_base(&trainer->model, config->engine.model_folder, status) ||
         (config->engine.adapter_path &&
          !start_from(&trainer->model, config->engine.adapter_path, status)) ||

@@ -1,4 +1,4 @@
-// batch-outputs FOLDER IMAGE fp32|bf16: runs an image and its mirror through the engine on
+// batch-outputs FOLDER IMAGE fp32|bf16|int8: runs an image and its mirror through the engine on
 // two threads, each alone and then as a full batch. Prints a line for each of the four results:
 // the number of instances, and a checksum of all that they hold.
 #include <libavutil/adler32.h>
@@ -40,7 +40,9 @@ int main(int argc, char **argv) {
     if (argc != 4)
         return 2;
     struct engine_config config = {.model_name = "", .model_folder = argv[1], .threads = BATCH};
-    config.precision = strcmp(argv[3], "bf16") == 0 ? PRECISION_BF16 : PRECISION_FP32;
+    config.precision = strcmp(argv[3], "bf16") == 0   ? PRECISION_BF16
+                       : strcmp(argv[3], "int8") == 0 ? PRECISION_INT8
+                                                      : PRECISION_FP32;
     struct status status;
     struct buffer file = {0};
     struct image images[BATCH] = {0};

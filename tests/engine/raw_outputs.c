@@ -17,10 +17,10 @@ static void print_rows(const struct detr_config *config, const float *classes, c
     }
 }
 
-static bool run(struct cpu *cpu, struct model *model, enum type type, const struct image *image,
+static bool run(struct cpu *cpu, struct model *model, const struct image *image,
                 struct status *status) {
     int threads = omp_get_max_threads();
-    struct graph *graph = model_encode_graph(model, type, image->width, image->height, true);
+    struct graph *graph = model_encode_graph(model, image->width, image->height, true);
     struct program *encode = program_create(cpu, graph, threads, status);
     struct program *decode =
         encode ? program_create(cpu, model_decode_graph(model, graph), threads, status) : NULL;
@@ -47,15 +47,14 @@ int main(int argc, char **argv) {
     struct status status;
     struct buffer file = {0};
     struct image image = {0};
-    enum type type;
     struct cpu *cpu = cpu_create(&status);
-    bool ok = cpu &&
-              model_choose_type(strcmp(argv[3], "bf16") == 0 ? PRECISION_BF16 : PRECISION_FP32,
-                                &type, &status) &&
-              model_load_base(&model, argv[1], &status) &&
-              file_read(argv[2], SIZE_MAX, &file, &status) &&
-              image_decode(file.data, file.size, INT32_MAX, &image, &status) &&
-              run(cpu, &model, type, &image, &status);
+    bool ok =
+        cpu &&
+        model_set_precision(&model, strcmp(argv[3], "bf16") == 0 ? PRECISION_BF16 : PRECISION_FP32,
+                            &status) &&
+        model_load_base(&model, argv[1], &status) && file_read(argv[2], SIZE_MAX, &file, &status) &&
+        image_decode(file.data, file.size, INT32_MAX, &image, &status) &&
+        run(cpu, &model, &image, &status);
     if (!ok)
         fprintf(stderr, "%s\n", status.detail);
     image_fini(&image);
