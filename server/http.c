@@ -16,6 +16,7 @@ enum {
     // more would speed uploads a little and tax everything else.
     CONNECTION_MEMORY_BYTES = 128 << 10,
     SWEEP_MS = 500,
+    LASTING_GRACE_MS = 2000, // a reader that takes nothing must not hold up a restart for long
 };
 
 static void on_handle_closed(uv_handle_t *handle) {
@@ -84,6 +85,8 @@ static void on_sweep(uv_timer_t *handle) {
         if (now_ms > connection->deadline_ms || abandoned_upload(connection))
             shutdown(connection->socket, SHUT_RDWR);
         connection->progressed = false;
+        if (connection->lasting)
+            connection->lasting->sweep(connection->lasting);
     }
     pump(http);
 }
@@ -177,6 +180,10 @@ void http_close(struct http *http, double deadline_ms, void (*closed)(void *cont
                 void *context) {
     struct connection *connection;
     LIST_FOREACH (connection, &http->connections, link) {
+        if (connection->lasting) {
+            connection->lasting->stop(connection->lasting);
+            connection->deadline_ms = clock_steady_ms() + LASTING_GRACE_MS;
+        }
         connection->owed = connection->answered;
         connection->deadline_ms = fmin(connection->deadline_ms, deadline_ms);
     }

@@ -40,6 +40,7 @@ void http_end_keep_alive(struct http *http);
 
 // Call it once every handled request has been answered. Those replies get until `deadline_ms` (on
 // the steady clock) to leave; then all connections are dropped, `closed` runs and `http` is freed.
+// Streams are told to stop first.
 void http_close(struct http *http, double deadline_ms, void (*closed)(void *context),
                 void *context);
 

@@ -21,23 +21,6 @@
 
 enum { MAX_DISCARD_BYTES = 1 << 30 };
 
-struct request {
-    struct http *http;
-    struct MHD_Connection *peer;
-    struct connection *connection;
-    const char *method, *path; // the daemon's; gone by the time of request_complete
-    double started_ms;
-
-    struct buffer body;
-    size_t max_body_bytes, discarded_bytes;
-    const char *limit_flag; // NULL where no body is taken
-    size_t counted_bytes;   // against the budget: the body, and later the reply
-
-    bool suspended;
-    int code;                      // 0 until it is answered
-    struct MHD_Response *response; // NULL if it could not be made
-};
-
 // How the headers say that the body ends.
 struct framing {
     int lengths, codings; // headers of each kind
@@ -107,38 +90,62 @@ const struct buffer *request_body(const struct request *request) {
     return &request->body;
 }
 
+void request_suspend(struct request *request) {
+    request->suspended = true;
+    MHD_suspend_connection(request->peer);
+}
+
+void request_resume(struct request *request) {
+    if (!request->suspended)
+        return;
+    request->suspended = false;
+    request->connection->answered = true;
+    MHD_resume_connection(request->peer);
+    http_wake(request->http);
+}
+
+bool request_may_last(struct request *request) {
+    int most = (request->http->limits.max_connections + 1) / 2;
+    if (request->http->lasting_count >= most)
+        problem_refuse(request, STATUS_UNAVAILABLE, "too_many_streams",
+                       "%d streams are open, which is half of --max-connections; close one", most);
+    return request->code == 0;
+}
+
+void request_respond(struct request *request, int code, struct MHD_Response *response,
+                     struct lasting *lasting) {
+    assert(request->code == 0);
+    request->code = code;
+    request->response = response;
+    request->connection->lasting = lasting;
+    request->http->lasting_count += lasting != NULL;
+    log_debug("%s %s: %d in %.1f ms", request->method, request->path, code,
+              clock_steady_ms() - request->started_ms);
+    buffer_fini(&request->body);
+    uncount(request);
+    request_resume(request);
+}
+
 void request_reply(struct request *request, int code, const char *content_type,
                    struct buffer *body) {
-    assert(request->code == 0);
     struct buffer reply = {0};
     if (body) {
         reply = *body;
         *body = (struct buffer){0};
     }
-    request->code = code;
-    log_debug("%s %s: %d in %.1f ms", request->method, request->path, code,
-              clock_steady_ms() - request->started_ms);
-
-    buffer_fini(&request->body);
-    uncount(request);
+    struct MHD_Response *response =
+        reply.failed
+            ? NULL
+            : MHD_create_response_from_buffer(reply.size, reply.data, MHD_RESPMEM_MUST_FREE);
+    request_respond(request, code, response, NULL);
     if (request->http->budget) {
         service_charge(request->http->budget, reply.size);
         request->counted_bytes = reply.size;
     }
-    if (!reply.failed)
-        request->response =
-            MHD_create_response_from_buffer(reply.size, reply.data, MHD_RESPMEM_MUST_FREE);
-    if (!request->response)
+    if (!response)
         buffer_fini(&reply);
     if (content_type)
         request_add_header(request, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
-
-    if (request->suspended) {
-        request->suspended = false;
-        request->connection->answered = true;
-        MHD_resume_connection(request->peer);
-        http_wake(request->http);
-    }
 }
 
 void request_add_header(struct request *request, const char *name, const char *value) {
@@ -151,7 +158,9 @@ static enum MHD_Result send_reply(struct request *request) {
         request_add_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
     request->connection->uploading = false;
     request->connection->answered = true;
-    set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+    set_deadline(request->connection, request->connection->lasting
+                                          ? INFINITY
+                                          : request->http->limits.transfer_timeout_s);
     if (!request->response)
         return MHD_NO;
     return MHD_queue_response(request->peer, (unsigned)request->code, request->response);
@@ -236,8 +245,7 @@ static enum MHD_Result on_end(struct request *request) {
 
     request->connection->uploading = false;
     set_deadline(request->connection, INFINITY);
-    request->suspended = true;
-    MHD_suspend_connection(request->peer);
+    request_suspend(request);
     return MHD_YES;
 }
 
@@ -267,13 +275,18 @@ enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, cons
 void request_complete(void *context, struct MHD_Connection *peer, void **slot,
                       enum MHD_RequestTerminationCode how) {
     (void)peer, (void)how; // even a reply that "completed" may have gone to a client that left
-    const struct http *http = context;
+    struct http *http = context;
     struct request *request = *slot;
     if (!request)
         return;
     *slot = NULL;
 
     struct connection *connection = request->connection;
+    if (connection->lasting) {
+        connection->lasting->destroy(connection->lasting);
+        connection->lasting = NULL;
+        http->lasting_count--;
+    }
     connection->uploading = connection->answered = connection->owed = false;
     set_deadline(connection, http->limits.idle_timeout_s);
     uncount(request);

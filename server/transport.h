@@ -1,5 +1,6 @@
-// What the two halves of the transport share: http.c, which runs libmicrohttpd and watches its
-// connections, and request.c, which takes one request from its headers to its reply.
+// What the parts of the transport share: http.c, which runs libmicrohttpd and watches its
+// connections, request.c, which takes one request from its headers to its reply, and the replies
+// that last.
 #pragma once
 
 #include <microhttpd.h>
@@ -7,14 +8,22 @@
 
 #include "server/http.h"
 
+// A reply with no end in sight.
+struct lasting {
+    void (*sweep)(struct lasting *lasting);   // twice a second
+    void (*stop)(struct lasting *lasting);    // the daemon is stopping, so it must end
+    void (*destroy)(struct lasting *lasting); // its request is complete, however that came about
+};
+
 struct connection {
     LIST_ENTRY(connection) link;
     int socket;
-    double deadline_ms; // when it is dropped; infinite while the application has its request
-    bool uploading;     // a body is on its way
-    bool progressed;    // some of it arrived since the last sweep
-    bool answered;      // a reply is waiting to leave
-    bool owed;          // and http_close waits for that
+    double deadline_ms;      // when it is dropped; infinite while the application has its request
+    bool uploading;          // a body is on its way
+    bool progressed;         // some of it arrived since the last sweep
+    bool answered;           // a reply is waiting to leave
+    bool owed;               // and http_close waits for that
+    struct lasting *lasting; // the reply, if it is one of those
 };
 
 struct http {
@@ -25,6 +34,7 @@ struct http {
 
     struct MHD_Daemon *daemon;
     LIST_HEAD(, connection) connections;
+    int lasting_count;
     uv_poll_t events; // the daemon's epoll descriptor
     uv_idle_t again;  // runs it on the loop's next turn
     uv_timer_t sweep; // ticks while there are connections
@@ -34,8 +44,36 @@ struct http {
     void *closed_context;
 };
 
+struct request {
+    struct http *http;
+    struct MHD_Connection *peer;
+    struct connection *connection;
+    const char *method, *path; // the daemon's; gone by the time of request_complete
+    double started_ms;
+
+    struct buffer body;
+    size_t max_body_bytes, discarded_bytes;
+    const char *limit_flag; // NULL where no body is taken
+    size_t counted_bytes;   // against the budget: the body, and later the reply
+
+    bool suspended;
+    int code;                      // 0 until it is answered
+    struct MHD_Response *response; // NULL if it could not be made
+};
+
 // Runs the daemon on the loop's next turn. Safe inside its callbacks.
 void http_wake(struct http *http);
+
+// Suspend only inside a callback of the daemon. Resuming what is not suspended does nothing.
+void request_suspend(struct request *request);
+void request_resume(struct request *request);
+
+// Lasting replies may take half of the connections. Past that, this refuses the request.
+bool request_may_last(struct request *request);
+
+// Answers, and takes over `response`; NULL drops the connection. `lasting` may be NULL.
+void request_respond(struct request *request, int code, struct MHD_Response *response,
+                     struct lasting *lasting);
 
 // libmicrohttpd's access handler and completion callback. `context` is the struct http.
 enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, const char *path,
