@@ -2,18 +2,13 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "sessions/json.h"
 
-// RFC 3339, in UTC.
 static json_t *describe_time(int64_t utc_ms) {
-    time_t seconds = utc_ms / 1000;
-    struct tm parts;
-    char text[64];
-    if (!gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", &parts))
-        return json_null();
-    return json_sprintf("%s.%03dZ", text, (int)(utc_ms % 1000));
+    char text[JSON_TIME_SIZE];
+    json_format_time(utc_ms, text);
+    return json_string(text);
 }
 
 // A track may have been made under a model with other classes.

@@ -1,6 +1,7 @@
 #include "sessions/json.h"
 
 #include <math.h>
+#include <time.h>
 
 // At 15 digits a rounded number prints as it was meant: 0.98, not 0.97999999999999998.
 enum { DUMP_FLAGS = JSON_COMPACT | JSON_REAL_PRECISION(15) };
@@ -19,6 +20,13 @@ json_t *json_put(json_t *object, const char *key, json_t *value) {
     return NULL;
 }
 
+json_t *json_join(json_t *object, json_t *more_members) {
+    if (json_object_update_new(object, more_members) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
 json_t *json_plain_number(double number) {
     bool whole = fabs(number) <= 0x1p53 && number == floor(number);
     return whole ? json_integer((json_int_t)number) : json_real(number);
@@ -26,6 +34,14 @@ json_t *json_plain_number(double number) {
 
 json_t *json_frame_number(int64_t frame) {
     return frame < 0 ? json_null() : json_integer(frame);
+}
+
+void json_format_time(int64_t utc_ms, char text[JSON_TIME_SIZE]) {
+    time_t seconds = utc_ms / 1000;
+    struct tm parts = {0};
+    gmtime_r(&seconds, &parts);
+    size_t length = strftime(text, JSON_TIME_SIZE, "%Y-%m-%dT%H:%M:%S", &parts);
+    snprintf(text + length, JSON_TIME_SIZE - length, ".%03dZ", (int)(utc_ms % 1000));
 }
 
 double round_to(double number, int decimals) {

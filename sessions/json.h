@@ -7,15 +7,21 @@
 #include "base/buffer.h"
 #include "base/status.h"
 
+enum { JSON_TIME_SIZE = 32 };
+
 // These return the container, or free it and return NULL.
 json_t *json_push(json_t *array, json_t *value);
 json_t *json_put(json_t *object, const char *key, json_t *value);
+json_t *json_join(json_t *object, json_t *more_members);
 
 // A number that prints as 25 rather than 25.0.
 json_t *json_plain_number(double number);
 
 // A frame's number, or null for -1.
 json_t *json_frame_number(int64_t frame);
+
+// RFC 3339, in UTC, to the millisecond.
+void json_format_time(int64_t utc_ms, char text[JSON_TIME_SIZE]);
 
 double round_to(double number, int decimals);
 

@@ -28,6 +28,7 @@ static struct service_limits with_defaults(struct service_limits given) {
         .max_sessions = given.max_sessions ? given.max_sessions : 10000,
         .max_bytes = given.max_bytes ? given.max_bytes : (size_t)1 << 30,
         .after_ms = given.after_ms ? given.after_ms : 5000,
+        .event_bytes = given.event_bytes ? given.event_bytes : (size_t)16 << 20,
     };
 }
 
@@ -41,7 +42,8 @@ static bool start(struct service *service, uv_loop_t *loop, const char *state,
     // With a second thread, one huge image does not hold up everybody's frames.
     struct workers_config pool = {"visd-worker", MAX(service->model->threads, 2), 1,
                                   ticket_run_work, NULL};
-    service->store = store_open(loop, &store, status);
+    service->events = events_create(service->limits.event_bytes, status);
+    service->store = service->events ? store_open(loop, &store, status) : NULL;
     service->pool = service->store ? workers_create(loop, &pool, status) : NULL;
     service->batcher = service->pool ? batcher_create(loop, service, status) : NULL;
     return service->batcher != NULL;
@@ -78,11 +80,16 @@ void service_destroy(struct service *service) {
     store_close(service->store); // first: a session may still be loading, and closes when it has
     workers_destroy(service->batcher);
     workers_destroy(service->pool);
+    events_destroy(service->events);
     uv_close((uv_handle_t *)&service->timer, release);
 }
 
 const struct service_limits *service_limits(const struct service *service) {
     return &service->limits;
+}
+
+struct events *service_events(const struct service *service) {
+    return service->events;
 }
 
 static bool blame(struct ticket *ticket, const char *code) {

@@ -10,6 +10,7 @@
 
 #include <uv.h>
 
+#include "sessions/events.h"
 #include "sessions/result.h"
 
 // Sessions belong to an owner, and the ids of two owners never meet. This is the owner where
@@ -34,6 +35,7 @@ struct service_limits {
     int max_sessions;   // 10,000
     size_t max_bytes;   // in flight: uploads, decoded frames, replies, results in memory; 1 GiB
     int after_ms;       // how long a frame waits for the one that it follows to arrive; 5,000
+    size_t event_bytes; // of the history of events; 16 MiB
 };
 
 struct service_config {
@@ -101,6 +103,9 @@ void service_destroy(struct service *service);
 
 // The limits in force, with the defaults filled in.
 const struct service_limits *service_limits(const struct service *service);
+
+// Where the sessions' events are published. Every subscriber must leave before service_destroy.
+struct events *service_events(const struct service *service);
 
 // Bytes that a caller holds, such as an upload or an unsent reply, count towards max_bytes too.
 // service_reserve fails with STATUS_UNAVAILABLE when there is no room now, and STATUS_TOO_LARGE

@@ -13,6 +13,7 @@ struct service {
     const struct engine_info *model;
     struct service_limits limits;
     struct store *store;
+    struct events *events;
     struct workers *pool;    // prepares and tracks frames
     struct workers *batcher; // runs the engine
     uint64_t image_turn;     // single images take turns at the engine as if they were one session
