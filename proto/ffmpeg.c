@@ -5,6 +5,8 @@
 #include <libavutil/avstring.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
@@ -45,6 +47,47 @@ void ffmpeg_watch_demuxer(AVFormatContext *demuxer, struct ffmpeg_watch *watch) 
     *watch = (struct ffmpeg_watch){.open = demuxer->io_open};
     demuxer->opaque = watch;
     demuxer->io_open = open_part;
+}
+
+static int read_sealed(void *context, uint8_t *bytes, int size) {
+    const struct ffmpeg_seal *seal = context;
+    ssize_t count = read(seal->file, bytes, (size_t)size);
+    if (count == 0)
+        return AVERROR_EOF;
+    return count < 0 ? AVERROR(errno) : (int)count;
+}
+
+static int64_t seek_sealed(void *context, int64_t offset, int whence) {
+    const struct ffmpeg_seal *seal = context;
+    struct stat file;
+    if (whence == AVSEEK_SIZE)
+        return fstat(seal->file, &file) == 0 ? file.st_size : AVERROR(errno);
+    offset = lseek(seal->file, offset, whence);
+    return offset < 0 ? AVERROR(errno) : offset;
+}
+
+// Either list would do alone: no format here names other files, and there is no protocol to open
+// one with.
+bool ffmpeg_seal_demuxer(AVFormatContext *demuxer, struct ffmpeg_seal *seal, int file) {
+    enum { BUFFER_BYTES = 64 << 10 };
+    demuxer->format_whitelist = av_strdup("mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,"
+                                          "gif,apng,h264,hevc,m4v,ivf,obu,yuv4mpegpipe,mjpeg,"
+                                          "jpeg_pipe,mpjpeg");
+    demuxer->protocol_whitelist = av_strdup("none");
+    uint8_t *buffer = av_malloc(BUFFER_BYTES);
+    seal->file = file;
+    seal->reader = demuxer->pb =
+        buffer ? avio_alloc_context(buffer, BUFFER_BYTES, 0, seal, read_sealed, NULL, seek_sealed)
+               : NULL;
+    if (!seal->reader)
+        av_free(buffer);
+    return seal->reader && demuxer->format_whitelist && demuxer->protocol_whitelist;
+}
+
+void ffmpeg_seal_fini(struct ffmpeg_seal *seal) {
+    if (seal->reader)
+        av_free(seal->reader->buffer);
+    avio_context_free(&seal->reader);
 }
 
 char *ffmpeg_file_url(const char *path) {

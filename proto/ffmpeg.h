@@ -18,6 +18,17 @@ struct ffmpeg_watch {
 // Call it before the demuxer is opened. `watch` must outlive it.
 void ffmpeg_watch_demuxer(AVFormatContext *demuxer, struct ffmpeg_watch *watch);
 
+// An open file as all that a demuxer may read.
+struct ffmpeg_seal {
+    int file;
+    AVIOContext *reader; // private
+};
+
+// Call it before the demuxer is opened, with no URL. Whatever the file names, nothing else is
+// opened. Call ffmpeg_seal_fini after the demuxer is closed; it accepts a zeroed struct.
+bool ffmpeg_seal_demuxer(AVFormatContext *demuxer, struct ffmpeg_seal *seal, int file);
+void ffmpeg_seal_fini(struct ffmpeg_seal *seal);
+
 // The URL of a local file, whatever its name looks like. Free it with av_free.
 char *ffmpeg_file_url(const char *path);
 

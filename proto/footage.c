@@ -109,6 +109,18 @@ struct footage *footage_create(const char *path, struct video_limits limits,
     return NULL;
 }
 
+struct footage *footage_create_sealed(int file, const char *name, struct video_limits limits,
+                                      struct status *status) {
+    struct footage *footage = footage_create_list(NULL, 0, limits, status);
+    if (!footage)
+        return NULL;
+    footage->video = video_reader_create_sealed(file, name, limits, status);
+    if (footage->video)
+        return footage;
+    footage_destroy(footage);
+    return NULL;
+}
+
 void footage_destroy(struct footage *footage) {
     if (!footage)
         return;

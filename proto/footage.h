@@ -13,6 +13,9 @@ struct footage *footage_create(const char *path, struct video_limits limits, str
 // Images in a given order. `paths` is borrowed.
 struct footage *footage_create_list(char *const *paths, int count, struct video_limits limits,
                                     struct status *status);
+// A video from a stranger, as in video_reader_create_sealed.
+struct footage *footage_create_sealed(int file, const char *name, struct video_limits limits,
+                                      struct status *status);
 void footage_destroy(struct footage *footage);
 
 // Images carry no time, so they follow each other at this rate. A video keeps its own times.

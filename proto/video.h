@@ -23,6 +23,10 @@ struct video_reader;
 // Opens a local file, and never the network. `path` is borrowed.
 struct video_reader *video_reader_create(const char *path, struct video_limits limits,
                                          struct status *status);
+// Reads a stranger's file, from its position, and opens nothing that it names: a playlist is not a
+// video. `file` is borrowed, and so is `name`, which stands for it in failures.
+struct video_reader *video_reader_create_sealed(int file, const char *name,
+                                                struct video_limits limits, struct status *status);
 void video_reader_destroy(struct video_reader *reader);
 
 // About how many frames there are; 0 if the file does not say.

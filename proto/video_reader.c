@@ -15,6 +15,7 @@ enum { MAX_DECODER_THREADS = 8 };
 struct video_reader {
     const char *path;
     struct video_limits limits;
+    struct ffmpeg_seal seal;
     AVFormatContext *demuxer;
     AVStream *stream;
     AVCodecContext *decoder;
@@ -32,12 +33,7 @@ struct video_reader {
     int read_error;
 };
 
-static bool open_demuxer(struct video_reader *reader, struct status *status) {
-    reader->demuxer = avformat_alloc_context();
-    if (!reader->demuxer)
-        return FAIL_MEMORY(status);
-    ffmpeg_watch_demuxer(reader->demuxer, &reader->watch);
-
+static int open_path(struct video_reader *reader) {
     char *url = ffmpeg_file_url(reader->path);
     AVDictionary *options = NULL;
     // The whitelist also binds the files that a playlist names. No pattern: %d is just a name.
@@ -48,6 +44,18 @@ static bool open_demuxer(struct video_reader *reader, struct status *status) {
         result = avformat_open_input(&reader->demuxer, url, NULL, &options);
     av_dict_free(&options);
     av_free(url);
+    return result;
+}
+
+static bool open_demuxer(struct video_reader *reader, int file, struct status *status) {
+    reader->demuxer = avformat_alloc_context();
+    if (!reader->demuxer ||
+        (file >= 0 && !ffmpeg_seal_demuxer(reader->demuxer, &reader->seal, file)))
+        return FAIL_MEMORY(status);
+    ffmpeg_watch_demuxer(reader->demuxer, &reader->watch);
+
+    int result =
+        file >= 0 ? avformat_open_input(&reader->demuxer, NULL, NULL, NULL) : open_path(reader);
     if (result >= 0) {
         reader->watch.complained = false; // a flaw in a header that could be read costs no frame
         result = avformat_find_stream_info(reader->demuxer, NULL);
@@ -112,15 +120,21 @@ static bool open_decoder(struct video_reader *reader, struct status *status) {
 
 struct video_reader *video_reader_create(const char *path, struct video_limits limits,
                                          struct status *status) {
+    return video_reader_create_sealed(-1, path, limits, status);
+}
+
+// Without a file, `name` is a path.
+struct video_reader *video_reader_create_sealed(int file, const char *name,
+                                                struct video_limits limits, struct status *status) {
     ffmpeg_route_log();
     struct video_reader *reader = calloc(1, sizeof *reader);
     if (!reader) {
         FAIL_MEMORY(status);
         return NULL;
     }
-    reader->path = path;
+    reader->path = name;
     reader->limits = limits;
-    if (open_demuxer(reader, status) && choose_stream(reader, status) &&
+    if (open_demuxer(reader, file, status) && choose_stream(reader, status) &&
         open_decoder(reader, status))
         return reader;
     video_reader_destroy(reader);
@@ -135,6 +149,7 @@ void video_reader_destroy(struct video_reader *reader) {
     av_packet_free(&reader->packet);
     avcodec_free_context(&reader->decoder);
     avformat_close_input(&reader->demuxer);
+    ffmpeg_seal_fini(&reader->seal);
     free(reader);
 }
 
