@@ -226,7 +226,8 @@ static float step_of(const struct node *node) {
 static bool round_kernel(struct onednn_conv *conv, const struct node *node, struct status *status) {
     if (node->op != OP_CONV || !type_is_integer(node->inputs[CONV_X]->type))
         return true;
-    int limit = kernels_have_vnni() ? INT8_MAX : 64; // 2 x 255 x 64 fits in 16 bits
+    // 2 x 255 x 64 fits in 16 bits. For a signed input, oneDNN halves the weights itself.
+    int limit = kernels_have_vnni() || node->inputs[CONV_X]->type == TYPE_S8 ? INT8_MAX : 64;
     if (!rounded_kernel_init(&conv->rounded, node, limit, status))
         return false;
     for (int i = 0; i < node->shape.channels; i++) {
