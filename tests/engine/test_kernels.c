@@ -72,6 +72,18 @@ static void call_narrow(const struct call *call) {
     call->kernels.narrow(out, floats(call->trial, READ, call->size), call->size);
 }
 
+// Signed for odd sizes. The step is so fine that some values are clipped.
+static void call_bytes(const struct call *call) {
+    int lowest = call->size % 2 ? INT8_MIN : 0;
+    bool widen = call->place == offsetof(struct kernels, widen_bytes);
+    float *wide = floats(call->trial, widen ? WRITTEN_EXACTLY : READ, call->size);
+    uint8_t *narrow = bytes(call->trial, widen ? READ : WRITTEN_EXACTLY, call->size);
+    if (widen)
+        call->kernels.widen_bytes(wide, narrow, lowest, 0.01f, call->size);
+    else
+        call->kernels.narrow_to_bytes(narrow, wide, lowest, 0x1p-7f, call->size);
+}
+
 static void call_scale_bytes(const struct call *call) {
     size_t size = call->size;
     float *out = floats(call->trial, WRITTEN, size), *both = floats(call->trial, READ, 2 * size);
@@ -157,6 +169,8 @@ static const struct row {
 } table[] = {
     {KERNEL(widen), call_widen, 0},
     {KERNEL(narrow), call_narrow, 0},
+    {KERNEL(widen_bytes), call_bytes, 0},
+    {KERNEL(narrow_to_bytes), call_bytes, 0},
     {KERNEL(scale_bytes), call_scale_bytes, 1e-6f},
     {KERNEL(add), call_elementwise, 0},
     {KERNEL(multiply), call_elementwise, 0},

@@ -187,6 +187,60 @@ Test(operators, match_their_definitions_in_bf16) {
     check_all(TYPE_BF16, 0.01);
 }
 
+// A block of an 8-bit network: the types of its input, residual and result, and what else it has.
+struct block {
+    enum type input, residual, result;
+    int size;
+    bool relu, gains, centred;
+};
+
+static struct node *rounded(struct bench *bench, struct node *x, enum type type,
+                            struct scale scale) {
+    return type_is_integer(type) ? graph_round(bench->graph, x, type, scale) : x;
+}
+
+static struct node *block_in_8_bits(struct bench *bench, struct block block) {
+    enum { CHANNELS = 20 };
+    static float gains[CHANNELS], means[CHANNELS];
+    for (int c = 0; c < CHANNELS; c++) {
+        gains[c] = random_uniform(&bench->random, 0.7f, 1.4f);
+        means[c] = random_uniform(&bench->random, 0, 1);
+    }
+    struct graph *graph = bench->graph;
+    struct shape shape = {1, 6, 7, CHANNELS};
+    struct scale scale = {0.015f, block.gains ? gains : NULL, means, block.centred};
+    struct node *x = rounded(bench, values(bench, shape), block.input, scale);
+    struct node *kernel = plain_weight(graph, &bench->weights, &bench->random,
+                                       (struct shape){CHANNELS, CHANNELS, block.size, block.size},
+                                       0.25f / (float)block.size);
+    struct node *bias = vector(bench, CHANNELS);
+    x = graph_conv(graph, x, kernel, bias, vector(bench, CHANNELS), 1);
+    x = graph_add(
+        graph, x,
+        rounded(bench, values(bench, shape), block.residual, (struct scale){.step = 0.02f}));
+    return rounded(bench, block.relu ? graph_relu(graph, x) : x, block.result,
+                   (struct scale){.step = 0.03f});
+}
+
+// The definition does not round the kernel, which keeps only 7 bits on a CPU without VNNI.
+Test(operators, match_their_definitions_in_8_bits) {
+    if (!cpu_has_int8())
+        cr_skip_test("this CPU is too old for int8");
+    const enum type types[] = {TYPE_U8, TYPE_S8, TYPE_F32};
+    for (int i = 0; i < 2 * 3 * 3 * 2; i++) {
+        struct block block = {types[i % 2], types[i / 2 % 3], types[i / 6 % 3], .relu = i >= 18};
+        block.size = i % 5 < 2 ? 3 : 1;
+        block.gains = i % 7 < 3;
+        block.centred = block.size == 1 && block.input == TYPE_S8;
+        struct bench bench = {.graph = graph_create(TYPE_F32), .random = {i}};
+        graph_output(bench.graph, OUTPUT, block_in_8_bits(&bench, block));
+        char name[32];
+        snprintf(name, sizeof name, "block %d", i);
+        plain_graph_check(bench.graph, 0.04, name);
+        tensors_fini(&bench.weights);
+    }
+}
+
 Test(operators, report_the_first_shapes_that_do_not_fit) {
     struct bench bench = {.graph = graph_create(TYPE_F32)};
     struct node *x = values(&bench, SMALL), *y = values(&bench, (struct shape){1, 5, 1, 19});

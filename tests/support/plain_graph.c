@@ -36,7 +36,12 @@ static double *at(struct value value, int item, int y, int x, int channel) {
                        channel % shape.channels];
 }
 
-static double stored(double value, enum type type) {
+static double stored(double value, const struct node *node) {
+    enum type type = node->type;
+    if (type_is_integer(type)) {
+        double lowest = type == TYPE_S8 ? INT8_MIN : 0;
+        return CLAMP(rint(value / node->scale.step), lowest, lowest + UINT8_MAX) * node->scale.step;
+    }
     int exponent;
     double fraction = frexp(value, &exponent);
     return type == TYPE_BF16 ? ldexp(rint(fraction * 256), exponent - 8) : (float)value;
@@ -192,13 +197,26 @@ static void sum_into(struct value out, struct value x) {
     }
 }
 
+// An 8-bit input stands for what it was before its gains, and before its means were taken off.
+static void convolve_forward(const struct node *node, const struct value *in, struct value out) {
+    struct scale scale = node->inputs[CONV_X]->scale;
+    struct value x = {in[CONV_X].shape, calloc(shape_count(in[CONV_X].shape), sizeof(double))};
+    for (size_t i = 0; i < shape_count(x.shape); i++) {
+        size_t c = i % x.shape.channels;
+        x.data[i] = in[CONV_X].data[i] / (scale.gains ? scale.gains[c] : 1) +
+                    (scale.centred ? scale.means[c] : 0);
+    }
+    convolve(node, FORWARD, x, in[CONV_KERNEL], out);
+    free(x.data);
+}
+
 static void evaluate(const struct node *node, struct value *values) {
     struct value in[NODE_MAX_INPUTS] = {0}, out = values[node->index];
     for (int k = 0; k < NODE_MAX_INPUTS; k++)
         if (node->inputs[k])
             in[k] = values[node->inputs[k]->index];
     if (node->op == OP_CONV)
-        convolve(node, FORWARD, in[CONV_X], in[CONV_KERNEL], out);
+        convolve_forward(node, in, out);
     else if (node->op == OP_CONV_INPUT_GRADIENT)
         convolve(node, BY_INPUT, out, in[1], in[0]);
     else if (node->op == OP_CONV_KERNEL_GRADIENT)
@@ -212,12 +230,15 @@ static void evaluate(const struct node *node, struct value *values) {
     else if (node->op == OP_SUM)
         sum_into(out, in[0]);
     for (size_t i = 0; i < shape_count(out.shape); i++)
-        out.data[i] = stored(element(node, in, i, out.data[i]), node->type);
+        out.data[i] = stored(element(node, in, i, out.data[i]), node);
 }
 
-static double read_element(const void *buffer, enum type type, size_t i) {
-    if (type == TYPE_U8)
-        return ((const uint8_t *)buffer)[i];
+static double read_element(const void *buffer, const struct node *node, size_t i) {
+    enum type type = node->type;
+    double step = node->scale.step > 0 ? node->scale.step : 1; // pixels have none
+    if (type_is_integer(type))
+        return step *
+               (type == TYPE_U8 ? ((const uint8_t *)buffer)[i] : ((const int8_t *)buffer)[i]);
     float value = 0; // bf16 is the upper half of a float
     size_t bytes = type_bytes(type);
     memcpy((char *)&value + sizeof value - bytes, (const char *)buffer + i * bytes, bytes);
@@ -233,7 +254,7 @@ static void fill_input(const struct node *node, void *buffer, struct value value
             ((uint8_t *)buffer)[i] = (uint8_t)random_next(&random);
         else
             memcpy((char *)buffer + i * bytes, (char *)&normal + sizeof normal - bytes, bytes);
-        value.data[i] = read_element(buffer, node->type, i);
+        value.data[i] = read_element(buffer, node, i);
     }
 }
 
@@ -242,7 +263,7 @@ static void check_output(const struct node *node, const void *buffer, struct val
     cr_assert_arr_eq(&node->shape, &wanted.shape, sizeof wanted.shape, "%s", name);
     double largest = 0, worst = 0;
     for (size_t i = 0; i < shape_count(wanted.shape); i++) {
-        double error = fabs(read_element(buffer, node->type, i) - wanted.data[i]);
+        double error = fabs(read_element(buffer, node, i) - wanted.data[i]);
         worst = isnan(error) ? INFINITY : fmax(worst, error);
         largest = fmax(largest, fabs(wanted.data[i]));
     }

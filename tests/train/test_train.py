@@ -9,7 +9,7 @@ import sys
 import termios
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,14 @@ def test_the_heads_learn(trainer: Trainer, trained: tuple[Path, str]) -> None:
     assert list(adapter.parent.iterdir()) == [adapter]
     figures = dict(map(str.split, trainer.evaluate(adapter).splitlines()))
     assert float(figures["AP75"]) > 90
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="int8 needs AVX2")
+@pytest.mark.parametrize("isa", ["ALL", "AVX2"])
+def test_the_adapter_serves_int8(trainer: Trainer, trained: tuple[Path, str], isa: str) -> None:
+    visd = Program(trainer.visd.path, {**trainer.visd.env, "DNNL_MAX_CPU_ISA": isa})
+    table = replace(trainer, visd=visd).evaluate(trained[0], "--precision", "int8")
+    assert float(dict(map(str.split, table.splitlines()))["AP75"]) > 90
 
 
 def test_threads_change_no_byte(
