@@ -47,9 +47,12 @@ VISD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fno-math-errno 
 LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -fopenmp -pthread -lm
 
 # A file whose name ends in an instruction set is the only code built for it, and only on x86.
+AVX512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -ffp-contract=fast
 %_avx2.o %_avx2.tidy: ISA := -mavx2 -mfma -ffp-contract=fast
-%_avx512.o %_avx512.tidy: ISA := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -ffp-contract=fast
-FOREIGN := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),,%_avx2.c %_avx512.c)
+%_avx512.o %_avx512.tidy: ISA := $(AVX512)
+%_avx512bf16.o %_avx512bf16.tidy: ISA := $(AVX512) -mavx512bf16
+FOREIGN := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),,%_avx2.c %_avx512.c \
+	%_avx512bf16.c)
 
 find = $(filter-out $(FOREIGN),$(sort $(shell find $(wildcard $(1)) -name '$(2)')))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

@@ -1,4 +1,4 @@
-// Attention, for a file that defines LANES (floats in a register), TILE_ROWS and vector_max.
+// Attention, for a file that defines LANES (floats in a register), TILE_ROWS, and vector_max.
 //
 // The lanes hold different queries. Softmax then needs no sums across lanes, keys and values are
 // read as they lie, and both matrix products are the same register tile.
@@ -18,6 +18,10 @@ enum { TILE_VECTORS = 2, BLOCK = TILE_VECTORS * LANES };
 struct lanes {
     vector parts[TILE_VECTORS];
 };
+
+#ifndef vector_multiply_add
+#define vector_multiply_add(sum, a, b) ((sum) + (a) * (b))
+#endif
 
 // 2^x for x <= 0, to a relative error of 3e-7.
 static inline vector power_of_two(vector x) {
@@ -43,8 +47,9 @@ static inline void multiply_block(struct lanes *out, int rows, const float *a, p
         for (int k = 0; k < depth; k++) {
 #pragma GCC unroll 8
             for (int i = 0; i < TILE_ROWS; i++) {
-                sums[i][0] += a_rows[i][k * depth_step] * b[k].parts[0];
-                sums[i][1] += a_rows[i][k * depth_step] * b[k].parts[1];
+                float factor = a_rows[i][k * depth_step];
+                sums[i][0] = vector_multiply_add(sums[i][0], factor, b[k].parts[0]);
+                sums[i][1] = vector_multiply_add(sums[i][1], factor, b[k].parts[1]);
             }
         }
 #pragma GCC unroll 8
@@ -53,42 +58,53 @@ static inline void multiply_block(struct lanes *out, int rows, const float *a, p
     }
 }
 
-// Turns base-2 scores into weights that are not yet normalised, and returns their sums.
-static inline struct lanes weigh(struct lanes *scores, int count) {
+// Turns dot products into weights that are not yet normalised, and returns their sums.
+static inline struct lanes weigh(struct lanes *scores, const struct attention *head) {
+    const float scale = (float)M_LOG2E / sqrtf((float)head->size);
+    const int count = head->key_count;
     struct lanes highest = scores[0], sums = {0};
     for (int k = 1; k < count; k++)
         for (int part = 0; part < TILE_VECTORS; part++)
             highest.parts[part] = vector_max(highest.parts[part], scores[k].parts[part]);
     for (int k = 0; k < count; k++) {
         for (int part = 0; part < TILE_VECTORS; part++) {
-            scores[k].parts[part] = power_of_two(scores[k].parts[part] - highest.parts[part]);
+            scores[k].parts[part] =
+                power_of_two((scores[k].parts[part] - highest.parts[part]) * scale);
             sums.parts[part] += scores[k].parts[part];
         }
     }
     return sums;
 }
 
-static void attend(const struct attention *head) {
-    const ptrdiff_t size = head->size;
-    const float scale = (float)M_LOG2E / sqrtf((float)size);
-    float *columns = head->scratch; // size x BLOCK: a block's queries, and later its results
-    struct lanes *block = (struct lanes *)columns, *scores = block + size;
+// `block` gets a row for each channel. Past the end, the last query stands in.
+static inline void load_queries(struct lanes *block, const struct attention *head, int first) {
+    float *columns = (float *)block;
+    for (int i = 0; i < BLOCK; i++) {
+        const float *query =
+            head->queries + (ptrdiff_t)MIN(first + i, head->query_count - 1) * head->size;
+        for (int c = 0; c < head->size; c++)
+            columns[c * BLOCK + i] = query[c];
+    }
+}
 
+static inline void store_results(const struct attention *head, int first, struct lanes *block,
+                                 struct lanes sums) {
+    for (int c = 0; c < head->size; c++)
+        for (int part = 0; part < TILE_VECTORS; part++)
+            block[c].parts[part] /= sums.parts[part];
+    const float *columns = (const float *)block;
+    for (int i = 0; i < MIN(BLOCK, head->query_count - first); i++)
+        for (int c = 0; c < head->size; c++)
+            head->out[(ptrdiff_t)(first + i) * head->size + c] = columns[c * BLOCK + i];
+}
+
+static inline void attend(const struct attention *head) {
+    struct lanes *block = (struct lanes *)head->scratch, *scores = block + head->size;
     for (int first = 0; first < head->query_count; first += BLOCK) {
-        int last = MIN(BLOCK, head->query_count - first) - 1;
-        for (int i = 0; i < BLOCK; i++)
-            for (int c = 0; c < size; c++)
-                columns[c * BLOCK + i] = head->queries[(first + MIN(i, last)) * size + c] * scale;
-
-        multiply_block(scores, head->key_count, head->keys, size, 1, block, head->size);
-        struct lanes sums = weigh(scores, head->key_count);
-        multiply_block(block, head->size, head->values, 1, size, scores, head->key_count);
-
-        for (int c = 0; c < size; c++)
-            for (int part = 0; part < TILE_VECTORS; part++)
-                block[c].parts[part] /= sums.parts[part];
-        for (int i = 0; i <= last; i++)
-            for (int c = 0; c < size; c++)
-                head->out[(first + i) * size + c] = columns[c * BLOCK + i];
+        load_queries(block, head, first);
+        multiply_block(scores, head->key_count, head->keys, head->size, 1, block, head->size);
+        struct lanes sums = weigh(scores, head);
+        multiply_block(block, head->size, head->values, 1, head->size, scores, head->key_count);
+        store_results(head, first, block, sums);
     }
 }

@@ -31,20 +31,14 @@ static bool has_isa(dnnl_cpu_isa_t wanted) {
 
 enum isa kernels_best_isa(void) {
 #ifdef __x86_64__
+    if (has_isa(dnnl_cpu_isa_avx512_core_bf16))
+        return ISA_AVX512_BF16;
     if (has_isa(dnnl_cpu_isa_avx512_core))
         return ISA_AVX512;
     if (has_isa(dnnl_cpu_isa_avx2) && __builtin_cpu_supports("fma"))
         return ISA_AVX2;
 #endif
     return ISA_C;
-}
-
-bool kernels_have_bf16(void) {
-#ifdef __x86_64__
-    return has_isa(dnnl_cpu_isa_avx512_core_bf16);
-#else
-    return false;
-#endif
 }
 
 bool kernels_have_vnni(void) {
@@ -56,13 +50,15 @@ bool kernels_have_vnni(void) {
 }
 
 struct kernels kernels_for(enum isa isa) {
-    struct kernels kernels = {.name = "c", .attend = attend};
+    struct kernels kernels = {.name = "c", .attend = attend, .attend_bf16 = attend};
     fill_with_loops(&kernels);
 #ifdef __x86_64__
     if (isa >= ISA_AVX2)
         kernels_fill_avx2(&kernels);
     if (isa >= ISA_AVX512)
         kernels_fill_avx512(&kernels);
+    if (isa >= ISA_AVX512_BF16)
+        kernels_fill_avx512bf16(&kernels);
 #else
     (void)isa;
 #endif

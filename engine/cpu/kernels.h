@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum isa { ISA_C, ISA_AVX2, ISA_AVX512 };
+enum isa { ISA_C, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16 };
 
 // One output of a filter: a weighted sum of `count` neighbouring inputs.
 struct taps {
@@ -25,7 +25,7 @@ struct attention {
 enum { ATTENTION_MAX_BLOCK = 32 }; // the most queries that any kernel takes at once
 
 static inline size_t attention_scratch_count(size_t key_count, size_t size) {
-    return (key_count + size) * ATTENTION_MAX_BLOCK;
+    return (key_count + size) * ATTENTION_MAX_BLOCK + (key_count + 1) * (size + 1);
 }
 
 // `out` may be `a` or `b`. A function of one operand ignores `b`.
@@ -54,12 +54,11 @@ struct kernels {
     void (*scatter)(float *row, const float *x, const struct taps *taps, int count, int channels);
 
     void (*attend)(const struct attention *attention);
+    void (*attend_bf16)(const struct attention *attention); // free to round what it multiplies
 };
 
 // The best that this CPU runs. DNNL_MAX_CPU_ISA lowers it, as it does for oneDNN.
 enum isa kernels_best_isa(void);
-// Whether it multiplies bf16 natively. Emulated, bf16 is far slower than fp32.
-bool kernels_have_bf16(void);
 // Whether it adds 8-bit products in 32 bits. Without VNNI, pairs of them are first added in 16.
 bool kernels_have_vnni(void);
 // `isa` is no higher than the best.
@@ -67,3 +66,4 @@ struct kernels kernels_for(enum isa isa);
 
 void kernels_fill_avx2(struct kernels *kernels);
 void kernels_fill_avx512(struct kernels *kernels);
+void kernels_fill_avx512bf16(struct kernels *kernels);

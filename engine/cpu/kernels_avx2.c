@@ -11,5 +11,5 @@
 void kernels_fill_avx2(struct kernels *kernels) {
     kernels->name = "avx2";
     fill_with_loops(kernels);
-    kernels->attend = attend;
+    kernels->attend = kernels->attend_bf16 = attend;
 }

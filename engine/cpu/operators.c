@@ -166,13 +166,15 @@ static void run_attention(const struct call *call) {
     struct shape shape = call->node->shape;
     int heads = call->node->attention.heads;
     size_t size = shape.channels / heads, query_count = shape_positions(shape);
+    void (*attend)(const struct attention *) =
+        call->node->type == TYPE_F32 ? call->kernels->attend : call->kernels->attend_bf16;
 #pragma omp parallel for collapse(2)
     for (int item = 0; item < shape.batch; item++) {
         for (int head = 0; head < heads; head++) {
             float *queries = call_scratch(call);
             float *keys = pack_head(call, 0, item, head, queries);
             float *values = pack_head(call, 1, item, head, keys);
-            call->kernels->attend(&(struct attention){
+            attend(&(struct attention){
                 .queries = queries,
                 .keys = keys,
                 .values = values,

@@ -53,7 +53,7 @@ void cpu_observe(struct cpu *cpu, const struct step_observer *observer) {
 }
 
 bool cpu_has_bf16(void) {
-    return kernels_have_bf16();
+    return kernels_best_isa() >= ISA_AVX512_BF16;
 }
 
 bool cpu_has_int8(void) {

@@ -32,7 +32,7 @@ void cpu_destroy(struct cpu *cpu);
 const char *cpu_name(const struct cpu *cpu); // of its instruction set
 // `observer` is borrowed, and NULL for none. No program may be running.
 void cpu_observe(struct cpu *cpu, const struct step_observer *observer);
-bool cpu_has_bf16(void);
+bool cpu_has_bf16(void); // natively: emulated, it is far slower than fp32
 bool cpu_has_int8(void);
 // Takes up new values of the writable weights. No program may be running.
 bool cpu_reload_weights(struct cpu *cpu, struct status *status);

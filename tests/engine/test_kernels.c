@@ -144,7 +144,8 @@ static void attend(const struct call *call, size_t queries, size_t keys, size_t 
     head.keys = floats(call->trial, READ, keys * size);
     head.values = floats(call->trial, READ, keys * size);
     head.scratch = floats(call->trial, SCRATCH, attention_scratch_count(keys, size));
-    call->kernels.attend(&head);
+    (call->place == offsetof(struct kernels, attend) ? call->kernels.attend
+                                                     : call->kernels.attend_bf16)(&head);
 }
 
 static void call_attend_by_queries(const struct call *call) {
@@ -186,6 +187,9 @@ static const struct row {
     {KERNEL(attend), call_attend_by_queries, 2e-5f},
     {KERNEL(attend), call_attend_by_keys, 2e-5f},
     {KERNEL(attend), call_attend_by_size, 2e-5f},
+    {KERNEL(attend_bf16), call_attend_by_queries, 0.06f},
+    {KERNEL(attend_bf16), call_attend_by_keys, 0.06f},
+    {KERNEL(attend_bf16), call_attend_by_size, 0.06f},
 };
 
 // ---- The harness ----
@@ -245,7 +249,9 @@ Test(kernels, all_have_a_row_and_code_of_their_own) {
         for (size_t i = 0; i < COUNT_OF(table); i++)
             name = table[i].place == place ? table[i].name : name;
         cr_assert(name, "kernel %zu has no row in the table", (place - first) / step);
-        for (enum isa isa = ISA_AVX2; isa <= kernels_best_isa(); isa++) {
+        bool bf16 = place == offsetof(struct kernels, attend_bf16);
+        for (enum isa isa = ISA_AVX2; isa <= kernels_best_isa() && (bf16 || isa <= ISA_AVX512);
+             isa++) {
             struct kernels ours = kernels_for(isa), lower = kernels_for(isa - 1);
             cr_expect_arr_neq((char *)&ours + place, (char *)&lower + place, step, "%s", name);
         }
