@@ -10,7 +10,9 @@
 enum { SHORT_SIDE = 480, NEWTON_STEPS = 30 };
 
 // An instance earns nothing below the first IoU, and all from the second on.
-static const float FAIR_IOU = 0.45f, FINE_IOU = 0.75f;
+static const float FAIR_IOU = 0.45f, FINE_IOU = 0.65f;
+// A real object under a wrong label, as one of an unknown kind must be, is still worth tracking.
+static const float WRONG_LABEL_CREDIT = 0.5f;
 static const double STIFFNESS = 0.3; // of the pull towards the first weights
 
 bool calibration_reset(struct tensors *adapter, struct status *status) {
@@ -79,23 +81,26 @@ static float grade(struct grader *grader, const char *label, const struct rle *m
             category_id = grader->set->categories[i].id;
 
     bool unclear = category_id < 0;
-    float best_iou = FAIR_IOU, area = (float)rle_area(mask);
+    float best_credit = 0, area = (float)rle_area(mask);
     for (int i = 0; i < grader->image->annotation_count; i++) {
         const struct coco_annotation *truth = &grader->image->annotations[i];
-        if (truth->category_id != category_id || grader->claimed[i])
+        bool same_label = truth->category_id == category_id;
+        if (grader->claimed[i])
             continue;
         float shared = (float)rle_overlap(mask, &truth->mask);
         float iou = shared / fmaxf(area + (float)rle_area(&truth->mask) - shared, 1);
-        unclear |= truth->crowd && shared > area / 2;
-        if (!truth->crowd && iou > best_iou) {
-            best_iou = iou;
+        float credit = fminf((iou - FAIR_IOU) / (FINE_IOU - FAIR_IOU), 1) *
+                       (same_label ? 1 : WRONG_LABEL_CREDIT);
+        unclear |= truth->crowd && same_label && shared > area / 2;
+        if (!truth->crowd && credit > best_credit) {
+            best_credit = credit;
             best = i;
         }
     }
-    if (best < 0)
+    if (best < 0 || category_id < 0)
         return unclear ? -1 : 0;
-    grader->claimed[best] = true;
-    return fminf((best_iou - FAIR_IOU) / (FINE_IOU - FAIR_IOU), 1);
+    grader->claimed[best] = grader->image->annotations[best].category_id == category_id;
+    return best_credit;
 }
 
 static bool grade_all(struct grader *grader, const struct engine_info *info,
