@@ -44,7 +44,7 @@ PACKAGES := libmicrohttpd libuv jansson libjpeg spng libwebp libwebpdemux libexi
 	libavcodec libavutil libswscale libcurl sqlite3 cairo
 VISD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fno-math-errno -fopenmp -pthread \
 	$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
-LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -fopenmp -pthread -lm
+LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -lwslay -fopenmp -pthread -lm
 
 # A file whose name ends in an instruction set is the only code built for it, and only on x86.
 AVX512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -ffp-contract=fast

@@ -40,6 +40,7 @@ struct flags {
     bool allow_remote;
     struct flag_list allow_host;
     int64_t max_image_bytes, max_pixels, max_json_bytes, max_flight_bytes;
+    int64_t max_video_bytes, max_videos;
     int64_t max_waiting, max_sessions, max_connections;
     double after_timeout_s;
     int64_t idle_timeout_s, transfer_timeout_s, drain_timeout_s;

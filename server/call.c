@@ -20,11 +20,33 @@ void call_refuse(const struct call *call, const struct status *status, const cha
     problem_send(call->request, &(struct problem){.status = status, .code = code});
 }
 
-static void send_failure(struct request *request, const struct reply *reply) {
-    struct problem problem = {.status = &reply->status, .code = reply->code};
-    if (reply->has_last_frame)
-        problem.last_frame = json_frame_number(reply->last_frame);
+void *call_allocate(const struct call *call, size_t size) {
+    void *memory = malloc(size);
+    if (!memory)
+        problem_refuse(call->request, STATUS_NO_MEMORY, NULL, "out of memory");
+    return memory;
+}
+
+struct store_key call_key(const struct call *call) {
+    struct store_key key;
+    snprintf(key.owner, sizeof key.owner, "%s", call->owner);
+    snprintf(key.id, sizeof key.id, "%s", call->id);
+    return key;
+}
+
+struct problem problem_of_reply(const struct reply *reply) {
+    return (struct problem){
+        .status = &reply->status,
+        .code = reply->code,
+        .last_frame = reply->has_last_frame ? json_frame_number(reply->last_frame) : NULL};
+}
+
+bool reply_check(const struct reply *reply, struct request *request) {
+    if (reply->status.code == STATUS_OK)
+        return true;
+    struct problem problem = problem_of_reply(reply);
     problem_send(request, &problem);
+    return false;
 }
 
 static void send_json(struct request *request, int code, struct buffer *json) {
@@ -45,9 +67,9 @@ static void send_created(struct request *request, struct buffer *json) {
 }
 
 static void on_reply(struct reply *reply, void *request) {
-    if (reply->status.code != STATUS_OK)
-        send_failure(request, reply);
-    else if (reply->created)
+    if (!reply_check(reply, request))
+        return;
+    if (reply->created)
         send_created(request, &reply->json);
     else if (reply->json.size == 0)
         request_reply(request, 204, NULL, NULL);

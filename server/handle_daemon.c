@@ -25,8 +25,10 @@ static json_t *describe_limits(const struct api *api) {
     const struct server_config *config = api->config;
     const struct service_limits *service = service_limits(api->service);
     // clang-format off
-    return json_pack("{s:I, s:I, s:I, s:I, s:i, s:i, s:i, s:o, s:i, s:i, s:i}",
+    return json_pack("{s:I, s:I, s:i, s:I, s:I, s:I, s:i, s:i, s:i, s:o, s:i, s:i, s:i}",
                      "max_image_bytes", (json_int_t)config->max_image_bytes,
+                     "max_video_bytes", (json_int_t)config->max_video_bytes,
+                     "max_videos", config->http.max_files,
                      "max_pixels", (json_int_t)service->max_pixels,
                      "max_json_bytes", (json_int_t)config->max_json_bytes,
                      "max_flight_bytes", (json_int_t)service->max_bytes,

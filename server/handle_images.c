@@ -20,10 +20,10 @@ static bool read_parameter(struct image_source *image, const struct parameter *p
     return other(target, parameter, status);
 }
 
-static bool read_query(const struct call *call, struct image_source *image, read_other *other,
-                       void *target, struct status *status) {
-    for (int i = 0; i < call->parameter_count; i++)
-        if (!read_parameter(image, &call->parameters[i], other, target, status))
+static bool read_query(const struct parameter *parameters, int count, struct image_source *image,
+                       read_other *other, void *target, struct status *status) {
+    for (int i = 0; i < count; i++)
+        if (!read_parameter(image, &parameters[i], other, target, status))
             return false;
     if (image->layout == IMAGE_ENCODED && (image->width || image->height))
         return FAIL(status, STATUS_INVALID,
@@ -52,7 +52,7 @@ static bool find_bytes(const struct request *request, struct image_source *image
 static bool read_call(const struct call *call, struct image_source *image, read_other *other,
                       void *target) {
     struct status status;
-    if (!read_query(call, image, other, target, &status))
+    if (!read_query(call->parameters, call->parameter_count, image, other, target, &status))
         call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
     else if (!find_bytes(call->request, image, &status))
         call_refuse(call, &status, "invalid_form");
@@ -63,6 +63,11 @@ static bool read_call(const struct call *call, struct image_source *image, read_
 
 static bool read_order(void *frame, const struct parameter *parameter, struct status *status) {
     return frame_request_parse(frame, parameter->name, parameter->value, status);
+}
+
+bool parameters_read_frame(const struct parameter *parameters, int count,
+                           struct frame_request *frame, struct status *status) {
+    return read_query(parameters, count, &frame->image, read_order, frame, status);
 }
 
 void handle_frame(const struct call *call) {

@@ -4,6 +4,7 @@
 
 #include "server/problem.h"
 #include "server/routes.h"
+#include "sessions/store.h"
 
 enum { CALL_MAX_PARAMETERS = 32, CALL_MAX_TEXT_BYTES = 16 << 10 };
 
@@ -37,11 +38,27 @@ void handle_tracks(const struct call *call);
 // handle_images.c
 void handle_frame(const struct call *call);
 void handle_segment(const struct call *call);
+// Reads all that a query may say about a frame. Texts are borrowed.
+bool parameters_read_frame(const struct parameter *parameters, int count,
+                           struct frame_request *frame, struct status *status);
+
+// handle_socket.c and handle_video.c
+void handle_socket(const struct call *call);
+void handle_video(const struct call *call);
 
 // For handlers, in call.c.
 
 // Passes the service's answer on to the client.
 struct reply_to call_reply_to(const struct call *call);
+
+// Whether the service's answer is a success. If not, it refuses the request with it.
+bool reply_check(const struct reply *reply, struct request *request);
+struct problem problem_of_reply(const struct reply *reply);
+
+// For what outlasts the handler: memory, or else a refusal and NULL; and the session's name, which
+// is whole if the service accepts the call's id.
+void *call_allocate(const struct call *call, size_t size);
+struct store_key call_key(const struct call *call);
 
 // Refuses the call. `code` may be NULL.
 void call_refuse(const struct call *call, const struct status *status, const char *code);

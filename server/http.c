@@ -28,7 +28,8 @@ static void on_handle_closed(uv_handle_t *handle) {
 static bool owes_replies(const struct http *http) {
     const struct connection *connection;
     LIST_FOREACH (connection, &http->connections, link)
-        if (connection->owed)
+        if (connection->owed ||
+            connection->spooling) // the daemon cannot stop while it is suspended
             return true;
     return false;
 }
@@ -72,7 +73,7 @@ void http_wake(struct http *http) {
 // would hold those bytes until the connection timed out.
 static bool abandoned_upload(const struct connection *connection) {
     char byte = 0;
-    return connection->uploading && !connection->progressed &&
+    return connection->uploading && !connection->spooling && !connection->progressed &&
            recv(connection->socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
 }
 
@@ -129,7 +130,8 @@ static size_t keep_escapes(void *context, struct MHD_Connection *peer, char *tex
 static struct MHD_Daemon *start_daemon(struct http *http, int socket) {
     // clang-format off
     return MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, request_advance, http,
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE, 0, NULL, NULL,
+        request_advance, http,
         MHD_OPTION_LISTEN_SOCKET, socket,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)http->limits.max_connections,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)http->limits.idle_timeout_s,

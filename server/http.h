@@ -19,6 +19,12 @@ struct http_limits {
     int max_connections;    // further clients wait in the kernel's queue
     int idle_timeout_s;     // of silence, and for the headers of the next request
     int transfer_timeout_s; // for a whole body to arrive, or a whole reply to leave
+    int max_files;          // requests at a time whose body is on disk
+};
+
+struct body_limit {
+    size_t max_bytes;
+    const char *flag; // static; names the limit to a client that passes it
 };
 
 struct http_app {
@@ -61,6 +67,11 @@ bool request_each_parameter(const struct request *request,
 void request_take_body(struct request *request, size_t max_bytes, const char *flag);
 // For `handle`. Valid until the request is answered.
 const struct buffer *request_body(const struct request *request);
+
+// The same two for a body that goes to disk, each megabyte of which has the transfer timeout. The
+// first may refuse the request. The file is the caller's to close; it is -1 for an empty body.
+void request_take_file(struct request *request, size_t max_bytes, const char *flag);
+int request_file(struct request *request);
 
 // Answers, once. Takes over `body` and leaves it zeroed; both it and `content_type` may be NULL.
 // If `body` has failed or memory runs out, the connection is dropped.

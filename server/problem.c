@@ -48,21 +48,37 @@ void request_reply_json(struct request *request, int code, const char *content_t
     request_reply(request, code, content_type, &body);
 }
 
-void problem_send(struct request *request, const struct problem *problem) {
-    const struct status *status = problem->status;
-    int http_status = problem->http_status ? problem->http_status : kinds[status->code].http_status;
-    const char *code = problem->code ? problem->code : kinds[status->code].code;
-    if (http_status == 500)
-        log_error("%s %s: %s", request_method(request), request_path(request), status->detail);
+static int http_status_of(const struct problem *problem) {
+    return problem->http_status ? problem->http_status : kinds[problem->status->code].http_status;
+}
 
+struct problem problem_draining(void) {
+    static const struct status status = {STATUS_UNAVAILABLE,
+                                         "the daemon is stopping; try again once it has restarted"};
+    return (struct problem){.status = &status, .code = "draining"};
+}
+
+json_t *problem_describe(struct problem problem) {
+    const struct status *status = problem.status;
+    int http_status = http_status_of(&problem);
+    const char *code = problem.code ? problem.code : kinds[status->code].code;
     // `error` is for clients that know no problem details, such as Triton's.
     json_t *detail = json_from_bytes(status->detail);
     json_t *document =
         json_pack("{s:s, s:s, s:i, s:s, s:O, s:O, s:o*}", "type", "about:blank", "title",
                   MHD_get_reason_phrase_for((unsigned)http_status), "status", http_status, "code",
-                  code, "detail", detail, "error", detail, "last_frame", problem->last_frame);
+                  code, "detail", detail, "error", detail, "last_frame", problem.last_frame);
     json_decref(detail);
-    request_reply_json(request, http_status, "application/problem+json", document);
+    return document;
+}
+
+void problem_send(struct request *request, const struct problem *problem) {
+    int http_status = http_status_of(problem);
+    if (http_status == 500)
+        log_error("%s %s: %s", request_method(request), request_path(request),
+                  problem->status->detail);
+    request_reply_json(request, http_status, "application/problem+json",
+                       problem_describe(*problem));
     if (http_status == 429 || http_status == 503)
         request_add_header(request, MHD_HTTP_HEADER_RETRY_AFTER, "1");
 }

@@ -11,6 +11,11 @@ struct problem {
     json_t *last_frame; // NULL to leave it out; taken over
 };
 
+// The document, for where it is not a whole reply.
+json_t *problem_describe(struct problem problem);
+
+struct problem problem_draining(void);
+
 void problem_send(struct request *request, const struct problem *problem);
 
 // The same for a failure with no `struct status` yet. `code` may be NULL.

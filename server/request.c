@@ -19,7 +19,7 @@
 #include "server/transport.h"
 #include "sessions/service.h"
 
-enum { MAX_DISCARD_BYTES = 1 << 30 };
+enum { MAX_DISCARD_BYTES = 1 << 30, SPOOL_BYTES = 1 << 20 };
 
 // How the headers say that the body ends.
 struct framing {
@@ -78,12 +78,21 @@ bool request_each_parameter(const struct request *request,
     return visitor.ok;
 }
 
+struct body_limit body_limit_within(struct body_limit limit, const struct service *budget) {
+    struct body_limit whole = {service_limits(budget)->max_bytes, "--max-flight-bytes"};
+    return limit.max_bytes < whole.max_bytes ? limit : whole;
+}
+
+bool body_limit_check(struct body_limit limit, uint64_t size, struct status *status) {
+    return size <= limit.max_bytes ||
+           FAIL(status, STATUS_TOO_LARGE,
+                "the body is larger than %zu bytes; send less, or raise %s", limit.max_bytes,
+                limit.flag);
+}
+
 void request_take_body(struct request *request, size_t max_bytes, const char *flag) {
     assert(request->http->budget);
-    // A body that the whole budget cannot hold is too large, not early.
-    size_t budget_bytes = service_limits(request->http->budget)->max_bytes;
-    request->max_body_bytes = max_bytes < budget_bytes ? max_bytes : budget_bytes;
-    request->limit_flag = max_bytes < budget_bytes ? flag : "--max-flight-bytes";
+    request->limit = body_limit_within((struct body_limit){max_bytes, flag}, request->http->budget);
 }
 
 const struct buffer *request_body(const struct request *request) {
@@ -99,7 +108,6 @@ void request_resume(struct request *request) {
     if (!request->suspended)
         return;
     request->suspended = false;
-    request->connection->answered = true;
     MHD_resume_connection(request->peer);
     http_wake(request->http);
 }
@@ -123,6 +131,7 @@ void request_respond(struct request *request, int code, struct MHD_Response *res
               clock_steady_ms() - request->started_ms);
     buffer_fini(&request->body);
     uncount(request);
+    request->connection->answered = request->suspended;
     request_resume(request);
 }
 
@@ -169,13 +178,14 @@ static enum MHD_Result send_reply(struct request *request) {
 // Counts `size` more bytes of the body, or refuses the request.
 static bool count_body(struct request *request, uint64_t size) {
     struct status status;
-    if (!request->limit_flag) {
+    if (!request->limit.flag) {
         problem_refuse(request, STATUS_INVALID, "unexpected_body", "%s takes no body here",
                        request->method);
-    } else if (size > request->max_body_bytes - request->body.size) {
-        problem_refuse(request, STATUS_TOO_LARGE, NULL,
-                       "the body is larger than %zu bytes; send less, or raise %s",
-                       request->max_body_bytes, request->limit_flag);
+    } else if (!body_limit_check(request->limit, request->spooled_bytes + request->body.size + size,
+                                 &status)) {
+        problem_send(request, &(struct problem){.status = &status});
+    } else if (request->spool) {
+        return true; // it holds no memory to speak of
     } else if (!service_reserve(request->http->budget, size, &status)) {
         problem_send(request, &(struct problem){.status = &status, .code = "too_many_bytes"});
     } else {
@@ -213,7 +223,7 @@ static enum MHD_Result on_headers(struct request *request) {
     if (request->code == 0 && framing.length > 0 && count_body(request, framing.length)) {
         // There is room now. Bytes are counted as they come, so that a promise holds none.
         uncount(request);
-        buffer_reserve(&request->body, framing.length);
+        buffer_reserve(&request->body, request->spool ? 0 : framing.length);
     }
     if (request->code != 0 &&
         (request_header(request, MHD_HTTP_HEADER_EXPECT) || framing.length > MAX_DISCARD_BYTES))
@@ -256,6 +266,11 @@ enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, cons
     struct request *request = *slot;
     if (request) {
         size_t size = *chunk_size;
+        if (request->spool && request->body.size > (size > 0 ? SPOOL_BYTES : 0)) {
+            set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+            spool_write(request);
+            return MHD_YES; // this call comes again, with the same chunk
+        }
         *chunk_size = 0;
         return size > 0 ? on_chunk(request, chunk, size) : on_end(request);
     }
@@ -290,6 +305,7 @@ void request_complete(void *context, struct MHD_Connection *peer, void **slot,
     connection->uploading = connection->answered = connection->owed = false;
     set_deadline(connection, http->limits.idle_timeout_s);
     uncount(request);
+    spool_destroy(request);
     buffer_fini(&request->body);
     if (request->response)
         MHD_destroy_response(request->response);

@@ -16,6 +16,7 @@ enum route_trait {
     TAKES_IMAGE = 1 << 1,
     TAKES_QUERY = 1 << 2, // the handler refuses the parameters that it does not know
     ANY_PHASE = 1 << 3,   // answers while loading and draining too
+    TAKES_VIDEO = 1 << 4,
 };
 
 struct route {
@@ -29,6 +30,8 @@ static void handle_index(const struct call *call);
 
 static const struct route routes[] = {
     {"POST", "/v1/sessions/{id}/frames", handle_frame, TAKES_IMAGE | TAKES_QUERY},
+    {"POST", "/v1/sessions/{id}/video", handle_video, TAKES_VIDEO | TAKES_QUERY},
+    {"GET", "/v1/sessions/{id}/ws", handle_socket, 0},
     {"GET", "/v1/sessions/{id}/tracks", handle_tracks, 0},
     {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
     {"GET", "/v1/sessions/{id}", handle_session_get, 0},
@@ -177,8 +180,7 @@ static const struct route *resolve(struct resolution *resolution, struct request
         problem_refuse(request, STATUS_UNAVAILABLE, "loading",
                        "the model is loading; try again shortly");
     else if (gated && api->phase == API_DRAINING)
-        problem_refuse(request, STATUS_UNAVAILABLE, "draining",
-                       "the daemon is stopping; try again once it has restarted");
+        call_refuse(call, problem_draining().status, problem_draining().code);
     else if (!read_url(resolution, route))
         call_refuse(call, &resolution->status, "invalid_parameter");
     else
@@ -194,6 +196,8 @@ void routes_admit(struct request *request, void *context) {
         request_take_body(request, api->config->max_image_bytes, "--max-image-bytes");
     else if (route && route->traits & TAKES_JSON)
         request_take_body(request, api->config->max_json_bytes, "--max-json-bytes");
+    else if (route && route->traits & TAKES_VIDEO)
+        request_take_file(request, api->config->max_video_bytes, "--max-video-bytes");
 }
 
 void routes_handle(struct request *request, void *context) {

@@ -9,6 +9,7 @@ enum api_phase { API_LOADING, API_READY, API_DRAINING };
 // What handlers work with. The server owns it, and moves it through the phases.
 struct api {
     const struct server_config *config;
+    uv_loop_t *loop;
     enum api_phase phase;
     const struct engine_info *model; // NULL while loading
     struct service *service;         // NULL while loading

@@ -159,6 +159,7 @@ bool server_run(const struct server_config *config, struct status *status) {
     if (error != 0)
         return FAIL(status, STATUS_IO, "cannot start the event loop: %s", uv_strerror(error));
     server.loop.data = &server;
+    server.api.loop = &server.loop;
     start(&server);
     uv_run(&server.loop, UV_RUN_DEFAULT);
     error = uv_loop_close(&server.loop);

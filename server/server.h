@@ -13,7 +13,7 @@ struct server_config {
 
     struct http_limits http;
     struct service_limits service;
-    size_t max_image_bytes, max_json_bytes;
+    size_t max_image_bytes, max_video_bytes, max_json_bytes;
     int drain_timeout_s;
 
     // Called once requests and signals are being handled.

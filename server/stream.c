@@ -34,14 +34,6 @@ static size_t waiting_bytes(const struct stream *stream) {
     return stream->backlog.size - stream->given_bytes;
 }
 
-static void append(struct stream *stream, const void *bytes, size_t size) {
-    size_t before = stream->backlog.size;
-    if (size > 0)
-        buffer_append(&stream->backlog, bytes, size);
-    service_charge(stream->request->http->budget, stream->backlog.size - before);
-    request_resume(stream->request);
-}
-
 // Drops what has been given once that is half, so each byte moves once on average.
 static void trim(struct stream *stream) {
     struct buffer *backlog = &stream->backlog;
@@ -129,16 +121,23 @@ bool stream_has_room(const struct stream *stream) {
     return waiting_bytes(stream) == 0 || waiting_bytes(stream) < stream->writer.max_backlog_bytes;
 }
 
-bool stream_write(struct stream *stream, const void *bytes, size_t size) {
+void stream_add(struct stream *stream, const void *bytes, size_t size) {
     assert(!stream->ended);
+    size_t before = stream->backlog.size;
+    if (size > 0)
+        buffer_append(&stream->backlog, bytes, size);
+    service_charge(stream->request->http->budget, stream->backlog.size - before);
+    request_resume(stream->request);
+}
+
+bool stream_write(struct stream *stream, const void *bytes, size_t size) {
     if (!stream_has_room(stream))
         return false;
-    append(stream, bytes, size);
+    stream_add(stream, bytes, size);
     return true;
 }
 
 void stream_end(struct stream *stream, const void *last, size_t size) {
-    assert(!stream->ended);
+    stream_add(stream, last, size);
     stream->ended = true;
-    append(stream, last, size);
 }

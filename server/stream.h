@@ -29,5 +29,8 @@ bool stream_has_room(const struct stream *stream);
 // Copies a whole message into the backlog, or none of it if there is no room.
 bool stream_write(struct stream *stream, const void *bytes, size_t size);
 
+// The same without asking for room, for a writer whose own count of messages is bounded.
+void stream_add(struct stream *stream, const void *bytes, size_t size);
+
 // Gives the stream up. The backlog still leaves, followed by `size` last bytes, which always fit.
 void stream_end(struct stream *stream, const void *last, size_t size);

@@ -20,6 +20,7 @@ struct connection {
     int socket;
     double deadline_ms;      // when it is dropped; infinite while the application has its request
     bool uploading;          // a body is on its way
+    bool spooling;           // its request is suspended for the disk
     bool progressed;         // some of it arrived since the last sweep
     bool answered;           // a reply is waiting to leave
     bool owed;               // and http_close waits for that
@@ -34,7 +35,7 @@ struct http {
 
     struct MHD_Daemon *daemon;
     LIST_HEAD(, connection) connections;
-    int lasting_count;
+    int lasting_count, spool_count;
     uv_poll_t events; // the daemon's epoll descriptor
     uv_idle_t again;  // runs it on the loop's next turn
     uv_timer_t sweep; // ticks while there are connections
@@ -52,9 +53,10 @@ struct request {
     double started_ms;
 
     struct buffer body;
-    size_t max_body_bytes, discarded_bytes;
-    const char *limit_flag; // NULL where no body is taken
-    size_t counted_bytes;   // against the budget: the body, and later the reply
+    struct body_limit limit; // its flag is NULL where no body is taken
+    struct spool *spool;     // NULL unless the body goes to disk
+    size_t spooled_bytes, discarded_bytes;
+    size_t counted_bytes; // against the budget: the body, and later the reply
 
     bool suspended;
     int code;                      // 0 until it is answered
@@ -67,6 +69,14 @@ void http_wake(struct http *http);
 // Suspend only inside a callback of the daemon. Resuming what is not suspended does nothing.
 void request_suspend(struct request *request);
 void request_resume(struct request *request);
+
+// A body that the whole budget cannot hold is too large, not early.
+struct body_limit body_limit_within(struct body_limit limit, const struct service *budget);
+bool body_limit_check(struct body_limit limit, uint64_t size, struct status *status);
+
+// Moves the body so far to disk, and suspends the request until that is done.
+void spool_write(struct request *request);
+void spool_destroy(struct request *request);
 
 // Lasting replies may take half of the connections. Past that, this refuses the request.
 bool request_may_last(struct request *request);

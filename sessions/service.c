@@ -11,6 +11,7 @@
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
+#include "sessions/lock.h"
 #include "sessions/session.h"
 
 enum {
@@ -123,7 +124,7 @@ static bool check_key(struct ticket *ticket, const char *owner, const char *id) 
 
 static bool check_open(struct ticket *ticket) {
     if (ticket->service->draining)
-        ticket_fail_draining(ticket);
+        reply_fail_draining(&ticket->reply);
     return !ticket->service->draining;
 }
 
@@ -136,7 +137,7 @@ static bool check_options(struct ticket *ticket, const json_t *changes, enum opt
 }
 
 static void enqueue_if(bool accepted, struct ticket *ticket) {
-    if (accepted)
+    if (accepted && lock_admits(ticket->service, &ticket->key, ticket->lock, &ticket->reply))
         session_enqueue(ticket);
     else
         ticket_answer(ticket);
@@ -184,10 +185,12 @@ static bool check_claim(struct ticket *frame, const struct frame_request *given)
 void service_frame(struct service *service, const char *owner, const char *id,
                    const struct frame_request *request, struct reply_to to) {
     struct ticket *frame = ticket_create(service, TICKET_FRAME, to);
-    if (frame)
-        enqueue_if(check_open(frame) && check_key(frame, owner, id) &&
-                       check_claim(frame, request) && batcher_admit(frame, &request->image),
-                   frame);
+    if (!frame)
+        return;
+    frame->lock = request->lock;
+    enqueue_if(check_open(frame) && check_key(frame, owner, id) && check_claim(frame, request) &&
+                   batcher_admit(frame, &request->image),
+               frame);
 }
 
 // The next four run on a worker.

@@ -76,10 +76,11 @@ struct reply_to {
 struct frame_request {
     struct image_source image;
     bool has_frame, has_time, has_after;
-    int64_t frame;       // without it, the last number + 1
-    double time_ms;      // capture time
-    int64_t after;       // hold this frame until that one is done
-    const char *restart; // a camera's boot token, or NULL
+    int64_t frame;                   // without it, the last number + 1
+    double time_ms;                  // capture time
+    int64_t after;                   // hold this frame until that one is done
+    const char *restart;             // a camera's boot token, or NULL
+    const struct service_lock *lock; // the writer's, if it holds one
 };
 
 // Reads one parameter of a frame: frame, time_ms, after or restart, whose text is borrowed. Fails,

@@ -283,15 +283,9 @@ static void keep_alive(struct session *session) {
     store_submit(session->service->store, touch);
 }
 
-static int by_key(const void *first, const void *second) {
-    const struct store_key *a = first, *b = second;
-    int by_id = strcmp(a->id, b->id);
-    return by_id != 0 ? by_id : strcmp(a->owner, b->owner);
-}
-
 static void close_session(struct session *session) {
     struct service *service = session->service;
-    tdelete(session, &service->sessions_by_key, by_key);
+    tdelete(session, &service->sessions_by_key, store_key_compare);
     LIST_REMOVE(session, link);
     if (LIST_EMPTY(&service->sessions))
         uv_timer_stop(&service->timer);
@@ -359,7 +353,7 @@ static void give_up_held(struct session *session) {
     for (struct ticket *frame = TAILQ_FIRST(&session->held), *next; frame; frame = next) {
         next = TAILQ_NEXT(frame, link);
         if (service->draining) {
-            ticket_fail_draining(frame);
+            reply_fail_draining(&frame->reply);
         } else if (frame->arrived_ms <= due_ms) {
             FAIL(&frame->reply.status, STATUS_CONFLICT,
                  "frame %" PRId64 " did not come within %d ms; send it, or send this frame again "
@@ -389,7 +383,7 @@ static void tick(uv_timer_t *timer) {
 }
 
 static struct session *open_session(struct service *service, const struct store_key *key) {
-    struct session **found = tfind(key, &service->sessions_by_key, by_key);
+    struct session **found = tfind(key, &service->sessions_by_key, store_key_compare);
     if (found)
         return *found;
     struct session *session = calloc(1, sizeof *session);
@@ -400,7 +394,7 @@ static struct session *open_session(struct service *service, const struct store_
     TAILQ_INIT(&session->arrived);
     TAILQ_INIT(&session->line);
     TAILQ_INIT(&session->held);
-    if (!tsearch(session, &service->sessions_by_key, by_key)) {
+    if (!tsearch(session, &service->sessions_by_key, store_key_compare)) {
         free(session);
         return NULL;
     }

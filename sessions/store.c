@@ -25,6 +25,12 @@ struct store {
     bool sweeping;
 };
 
+int store_key_compare(const void *first, const void *second) {
+    const struct store_key *a = first, *b = second;
+    int by_id = strcmp(a->id, b->id);
+    return by_id != 0 ? by_id : strcmp(a->owner, b->owner);
+}
+
 void store_op_fini(struct store_op *op) {
     buffer_fini(&op->state);
     buffer_fini(&op->found);

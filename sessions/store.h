@@ -13,6 +13,9 @@ struct store_key {
     char owner[SERVICE_MAX_NAME + 1], id[SERVICE_MAX_NAME + 1];
 };
 
+// Orders two of struct store_key, as tsearch asks.
+int store_key_compare(const void *first, const void *second);
+
 struct store_record {
     int64_t epoch;   // drawn when the session is created, so a namesake is never mistaken for it
     int64_t version; // rises with each commit

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "sessions/lock.h"
 
 enum { RANK_URGENT, RANK_ORDINARY };
 
@@ -120,9 +121,9 @@ void ticket_fail_store(struct ticket *ticket, const struct status *status) {
     }
 }
 
-void ticket_fail_draining(struct ticket *ticket) {
-    FAIL(&ticket->reply.status, STATUS_UNAVAILABLE, "visd is shutting down; try again shortly");
-    ticket->reply.code = "draining";
+void reply_fail_draining(struct reply *reply) {
+    FAIL(&reply->status, STATUS_UNAVAILABLE, "visd is shutting down; try again shortly");
+    reply->code = "draining";
 }
 
 static void check_drained(void *subject) {
@@ -149,6 +150,12 @@ void service_drain(struct service *service, void (*drained)(void *context), void
     service->draining = true;
     service->drained = drained;
     service->drained_context = context;
+    lock_recall_all(service);
+    report_if_drained(service);
+}
+
+void service_count_answer(struct service *service) {
+    service->unanswered--;
     report_if_drained(service);
 }
 
@@ -166,8 +173,7 @@ static void deliver(void *subject) {
     buffer_fini(&ticket->reply.json);
     result_fini(&ticket->reply.result);
     free(ticket);
-    service->unanswered--;
-    report_if_drained(service);
+    service_count_answer(service);
 }
 
 void ticket_answer(struct ticket *ticket) {

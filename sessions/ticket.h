@@ -21,6 +21,7 @@ struct service {
     void *sessions_by_key; // those that have work, as a tree for tsearch
     LIST_HEAD(, session) sessions;
     uv_timer_t timer; // runs while there are any
+    LIST_HEAD(, service_lock) locks;
 
     size_t bytes_in_flight;
     int unanswered;
@@ -44,6 +45,7 @@ struct ticket {
     struct service *service;
     enum ticket_kind kind;
     struct store_key key;
+    const struct service_lock *lock; // that its writer showed, or NULL
     struct reply_to to;
     struct reply reply;
     size_t charge; // its share of the bytes in flight
@@ -94,7 +96,10 @@ void ticket_store(struct ticket *ticket, enum store_verb verb, void (*then)(stru
 // Fails the ticket with the store's reason.
 void ticket_fail_store(struct ticket *ticket, const struct status *status);
 
-void ticket_fail_draining(struct ticket *ticket);
+void reply_fail_draining(struct reply *reply);
+
+// Takes one from `unanswered`.
+void service_count_answer(struct service *service);
 
 // Sends ticket->reply on a later turn of the loop, and then frees the ticket.
 void ticket_answer(struct ticket *ticket);

@@ -1,0 +1,26 @@
+// Keeps a session for one writer, within this process. Frames that do not show the lock, changes
+// and deletions get STATUS_CONFLICT. For the service's thread.
+#pragma once
+
+#include "sessions/store.h"
+
+struct service_lock {
+    struct store_key key;
+    // service_drain waits for every lock, and calls this to ask for it back. It may unlock.
+    void (*draining)(void *context);
+    void *context;
+
+    bool held; // private, as is the link
+    LIST_ENTRY(service_lock) link;
+};
+
+// Borrows `lock` until service_unlock, or leaves the reason in `refusal`.
+bool service_lock(struct service *service, struct service_lock *lock, struct reply *refusal);
+
+// Accepts a lock that is not held.
+void service_unlock(struct service *service, struct service_lock *lock);
+
+// For the service itself. Whether a writer who shows `lock`, or NULL, may change a session.
+bool lock_admits(const struct service *service, const struct store_key *key,
+                 const struct service_lock *lock, struct reply *refusal);
+void lock_recall_all(struct service *service);
