@@ -10,7 +10,7 @@
 
 #include "engine/runner.h"
 
-enum { MAX_RUNNERS = 12, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
+enum { MAX_RUNNERS = 16, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
 
 static const float DEFAULT_MIN_SCORE = 0.5f;
 

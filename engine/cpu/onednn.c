@@ -19,6 +19,7 @@ struct packed {
     dnnl_memory_desc_t plain, layout;
     dnnl_primitive_t reorder;
     void *data;
+    struct rounded_kernel rounded; // for an 8-bit input; only its steps and bias are kept
     int users;
 };
 
@@ -33,7 +34,6 @@ struct onednn_conv {
     dnnl_memory_desc_t x, kernel, bias, y, scratch; // as the forward pass names them
     size_t scratch_bytes;
     struct packed *packed;
-    struct rounded_kernel rounded; // for an 8-bit input, in the units that oneDNN takes
 
     // A kernel's gradient is made in the scratch, in oneDNN's layout, and then made plain.
     dnnl_memory_desc_t plain;
@@ -114,17 +114,62 @@ static bool pack_with_gain(dnnl_engine_t engine, struct packed *packed, const fl
     return ok;
 }
 
-static bool share_packed(struct onednn_conv *conv, const struct node *node, struct status *status) {
-    const struct tensor *kernel = node->inputs[CONV_KERNEL]->weight;
-    struct packed *packed;
-    LIST_FOREACH (packed, &conv->onednn->packed, link) {
-        if (packed->kernel == kernel && dnnl_memory_desc_equal(&packed->layout, &conv->kernel)) {
-            packed->users++;
-            conv->packed = packed;
-            return true;
-        }
+static bool is_int8(const struct node *node) {
+    return node->op == OP_CONV && type_is_integer(node->inputs[CONV_X]->type);
+}
+
+static float step_of(const struct node *node) {
+    return type_is_integer(node->type) ? node->scale.step : 1;
+}
+
+// oneDNN adds the bias to the integer sum, and then scales that to the result's own steps.
+static bool round_kernel(struct rounded_kernel *rounded, const struct node *node,
+                         struct status *status) {
+    // 2 x 255 x 64 fits in 16 bits. For a signed input, oneDNN halves the weights itself.
+    int limit = kernels_have_vnni() || node->inputs[CONV_X]->type == TYPE_S8 ? INT8_MAX : 64;
+    if (!rounded_kernel_init(rounded, node, limit, status))
+        return false;
+    for (int i = 0; i < node->shape.channels; i++) {
+        float step = copysignf(fmaxf(fabsf(rounded->steps[i]), 1e-30f), rounded->steps[i]);
+        rounded->bias[i] /= step;
+        rounded->steps[i] = step / step_of(node);
     }
-    if (!(packed = conv->packed = malloc(sizeof *packed)))
+    return true;
+}
+
+// The node's kernel in the given layout, or with NULL in any; NULL if it has not been packed so.
+static struct packed *find_packed(const struct onednn *onednn, const struct node *node,
+                                  const dnnl_memory_desc_t *layout) {
+    struct packed *packed;
+    LIST_FOREACH (packed, &onednn->packed, link)
+        if (packed->kernel == node->inputs[CONV_KERNEL]->weight &&
+            !packed->rounded.steps == !is_int8(node) &&
+            (!layout || dnnl_memory_desc_equal(&packed->layout, layout)))
+            break;
+    return packed;
+}
+
+// Takes over `rounded`, which may be empty.
+static bool pack_rounded(dnnl_engine_t engine, struct packed *packed, const struct node *node,
+                         struct rounded_kernel *rounded, struct status *status) {
+    packed->rounded = *rounded;
+    *rounded = (struct rounded_kernel){0};
+    bool ok = (packed->rounded.values || round_kernel(&packed->rounded, node, status)) &&
+              pack(engine, packed, packed->rounded.values, status);
+    free(packed->rounded.values);
+    packed->rounded.values = NULL;
+    return ok;
+}
+
+static bool share_packed(struct onednn_conv *conv, const struct node *node,
+                         struct rounded_kernel *rounded, struct status *status) {
+    if ((conv->packed = find_packed(conv->onednn, node, &conv->kernel))) {
+        conv->packed->users++;
+        return true;
+    }
+    const struct tensor *kernel = node->inputs[CONV_KERNEL]->weight;
+    struct packed *packed = conv->packed = malloc(sizeof *packed);
+    if (!packed)
         return FAIL_MEMORY(status);
     *packed =
         (struct packed){.kernel = kernel, .plain = conv->plain, .layout = conv->kernel, .users = 1};
@@ -137,8 +182,8 @@ static bool share_packed(struct onednn_conv *conv, const struct node *node, stru
     const struct node *gain = node->inputs[CONV_GAIN];
     if (!create_reorder(&packed->reorder, engine, &packed->plain, &packed->layout, status))
         return false;
-    if (conv->rounded.values)
-        return pack(engine, packed, conv->rounded.values, status);
+    if (is_int8(node))
+        return pack_rounded(engine, packed, node, rounded, status);
     return gain ? pack_with_gain(engine, packed, gain->weight->data, status)
                 : pack(engine, packed, kernel->data, status);
 }
@@ -195,11 +240,11 @@ static bool describe(struct onednn_conv *conv, const struct node *node,
     dnnl_dims_t stride = {node->window.stride, node->window.stride}, pad = {size / 2, size / 2};
     conv->x = map_layout(x);
     conv->y = map_layout(y);
-    enum type plain = conv->rounded.values ? TYPE_S8 : TYPE_F32;
+    enum type plain = is_int8(node) ? TYPE_S8 : TYPE_F32;
     bool stays_plain = plain == TYPE_S8 || node->op == OP_CONV_KERNEL_GRADIENT;
     conv->plain = layout_of(4, dims, plain, dnnl_oihw);
     conv->kernel = layout_of(4, dims, stays_plain ? plain : first->type, dnnl_format_tag_any);
-    if (node->inputs[CONV_BIAS] || conv->rounded.bias)
+    if (node->inputs[CONV_BIAS] || is_int8(node))
         conv->bias = layout_of(1, dims, TYPE_F32, dnnl_x);
 
     const dnnl_alg_kind_t direct = dnnl_convolution_direct;
@@ -218,27 +263,6 @@ static bool describe(struct onednn_conv *conv, const struct node *node,
                  status);
 }
 
-static float step_of(const struct node *node) {
-    return type_is_integer(node->type) ? node->scale.step : 1;
-}
-
-// oneDNN adds the bias to the integer sum, and then scales that to the result's own steps.
-static bool round_kernel(struct onednn_conv *conv, const struct node *node, struct status *status) {
-    if (node->op != OP_CONV || !type_is_integer(node->inputs[CONV_X]->type))
-        return true;
-    // 2 x 255 x 64 fits in 16 bits. For a signed input, oneDNN halves the weights itself.
-    int limit = kernels_have_vnni() || node->inputs[CONV_X]->type == TYPE_S8 ? INT8_MAX : 64;
-    if (!rounded_kernel_init(&conv->rounded, node, limit, status))
-        return false;
-    for (int i = 0; i < node->shape.channels; i++) {
-        float step =
-            copysignf(fmaxf(fabsf(conv->rounded.steps[i]), 1e-30f), conv->rounded.steps[i]);
-        conv->rounded.bias[i] /= step;
-        conv->rounded.steps[i] = step / step_of(node);
-    }
-    return true;
-}
-
 static bool list_fused(dnnl_post_ops_t fused, const struct node *node, struct status *status) {
     const struct node *residual = node->inputs[CONV_RESIDUAL];
     if (residual) {
@@ -252,26 +276,26 @@ static bool list_fused(dnnl_post_ops_t fused, const struct node *node, struct st
            check(dnnl_post_ops_append_eltwise(fused, 1, dnnl_eltwise_relu, 0, 0), status);
 }
 
-static bool create_primitive(struct onednn_conv *conv, const struct node *node,
+// `steps` are those of an int8 kernel, or NULL.
+static bool create_primitive(struct onednn_conv *conv, const struct node *node, const float *steps,
                              struct status *status) {
     dnnl_convolution_desc_t description;
     dnnl_post_ops_t fused = NULL;
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_primitive_desc_t choice = NULL;
-    bool ok = describe(conv, node, &description, status) &&
-              check(dnnl_post_ops_create(&fused), status) && list_fused(fused, node, status) &&
-              check(dnnl_primitive_attr_create(&attributes), status) &&
-              (!conv->rounded.steps ||
-               check(dnnl_primitive_attr_set_output_scales(attributes, node->shape.channels, 1 << 1,
-                                                           conv->rounded.steps),
-                     status)) &&
-              check(dnnl_primitive_attr_set_post_ops(attributes, fused), status) &&
-              check(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user),
-                    status) &&
-              check(dnnl_primitive_desc_create(&choice, &description, attributes,
-                                               conv->onednn->engine, NULL),
-                    status) &&
-              check(dnnl_primitive_create(&conv->primitive, choice), status);
+    bool ok =
+        describe(conv, node, &description, status) && check(dnnl_post_ops_create(&fused), status) &&
+        list_fused(fused, node, status) && check(dnnl_primitive_attr_create(&attributes), status) &&
+        (!steps || check(dnnl_primitive_attr_set_output_scales(attributes, node->shape.channels,
+                                                               1 << 1, steps),
+                         status)) &&
+        check(dnnl_primitive_attr_set_post_ops(attributes, fused), status) &&
+        check(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user),
+              status) &&
+        check(dnnl_primitive_desc_create(&choice, &description, attributes, conv->onednn->engine,
+                                         NULL),
+              status) &&
+        check(dnnl_primitive_create(&conv->primitive, choice), status);
     if (ok) {
         bool gradient = node->op == OP_CONV_KERNEL_GRADIENT;
         conv->kernel = *dnnl_primitive_desc_query_md(
@@ -291,21 +315,26 @@ static bool prepare_unpacking(struct onednn_conv *conv, struct status *status) {
     return create_reorder(&conv->unpack, conv->onednn->engine, &conv->kernel, &conv->plain, status);
 }
 
+// Rounding a kernel takes longer than all the rest, so a new size of input reuses its steps.
+static bool prepare(struct onednn_conv *conv, const struct node *node, struct status *status) {
+    if (node->op == OP_CONV_KERNEL_GRADIENT)
+        return create_primitive(conv, node, NULL, status) && prepare_unpacking(conv, status);
+    const struct packed *known = find_packed(conv->onednn, node, NULL);
+    struct rounded_kernel rounded = {0};
+    bool ok = (known || !is_int8(node) || round_kernel(&rounded, node, status)) &&
+              create_primitive(conv, node, known ? known->rounded.steps : rounded.steps, status) &&
+              share_packed(conv, node, &rounded, status);
+    rounded_kernel_fini(&rounded);
+    return ok;
+}
+
 struct onednn_conv *onednn_conv_create(struct onednn *onednn, const struct node *node,
                                        struct status *status) {
     struct onednn_conv *conv = calloc(1, sizeof *conv);
-    if (!conv) {
-        FAIL_MEMORY(status);
-        return NULL;
-    }
-    conv->onednn = onednn;
-    if (round_kernel(conv, node, status) && create_primitive(conv, node, status) &&
-        (node->op == OP_CONV_KERNEL_GRADIENT ? prepare_unpacking(conv, status)
-                                             : share_packed(conv, node, status))) {
-        free(conv->rounded.values); // the packed copy serves
-        conv->rounded.values = NULL;
+    if (conv)
+        conv->onednn = onednn;
+    if (conv ? prepare(conv, node, status) : FAIL_MEMORY(status))
         return conv;
-    }
     onednn_conv_destroy(conv);
     return NULL;
 }
@@ -316,10 +345,10 @@ void onednn_conv_destroy(struct onednn_conv *conv) {
     if (conv->packed && --conv->packed->users == 0) {
         LIST_REMOVE(conv->packed, link);
         dnnl_primitive_destroy(conv->packed->reorder);
+        rounded_kernel_fini(&conv->packed->rounded);
         free(conv->packed->data);
         free(conv->packed);
     }
-    rounded_kernel_fini(&conv->rounded);
     dnnl_primitive_destroy(conv->unpack);
     dnnl_primitive_destroy(conv->primitive);
     free(conv);
@@ -353,7 +382,8 @@ bool onednn_conv_run(const struct onednn_conv *conv, const struct call *call,
         {forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, &conv->x, forward ? call->in[0] : call->out},
         {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, &conv->y, forward ? call->out : call->in[0]},
         {DNNL_ARG_WEIGHTS, &conv->kernel, conv->packed->data},
-        {DNNL_ARG_BIAS, &conv->bias, conv->rounded.bias ? conv->rounded.bias : call->in[CONV_BIAS]},
+        {DNNL_ARG_BIAS, &conv->bias,
+         is_int8(call->node) ? conv->packed->rounded.bias : call->in[CONV_BIAS]},
         scratch};
     return execute(engine, conv->primitive, arguments, status);
 }

@@ -143,7 +143,8 @@ struct node *graph_layer_norm(struct graph *graph, struct node *x, struct node *
                               struct node *bias);
 
 // `kernel` is a weight of [out, in, size, size], or of [out, in] for a linear layer. The result is
-// gain * (kernel * x) + bias. A kernel always comes with the same gain, which back ends fold in.
+// gain * (kernel * x) + bias. A kernel always comes with the same gain and 8-bit scales, which
+// back ends fold in.
 struct node *graph_conv(struct graph *graph, struct node *x, struct node *kernel, struct node *bias,
                         struct node *gain, int stride);
 struct node *graph_max_pool(struct graph *graph, struct node *x, int size, int stride);

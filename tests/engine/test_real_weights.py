@@ -38,7 +38,9 @@ def test_bf16_is_refused_where_it_would_be_emulated(
     assert "this CPU has no bf16 instructions" in log
 
 
-@pytest.mark.parametrize("precision", ["fp32", pytest.param("bf16", marks=with_bf16)])
+@pytest.mark.parametrize(
+    "precision", ["fp32", pytest.param("bf16", marks=with_bf16), pytest.param("int8", marks=on_x86)]
+)
 def test_a_full_batch_changes_no_bit(
     home_env: dict[str, str], model_folder: Path, tmp_path: Path, precision: str
 ) -> None:
