@@ -16,7 +16,6 @@
 #include "cli/model.h"
 #include "cli/result_file.h"
 #include "cli/settings.h"
-#include "proto/overlay.h"
 
 struct job {
     const struct flags *flags;
@@ -107,24 +106,10 @@ static bool check_options(struct job *job, struct status *status) {
     return true;
 }
 
-static bool draw_result(struct image *image, const struct result *result, struct status *status) {
-    struct overlay_object *objects = calloc((size_t)result->instance_count + 1, sizeof *objects);
-    if (!objects)
-        return FAIL_MEMORY(status);
-    for (int i = 0; i < result->instance_count; i++) {
-        const struct result_instance *instance = &result->instances[i];
-        objects[i] = (struct overlay_object){instance->track_id, instance->label, instance->score,
-                                             &instance->mask};
-    }
-    bool ok = overlay_draw(image, objects, result->instance_count, status);
-    free(objects);
-    return ok;
-}
-
 static bool add_frame(void *context, struct video_frame *frame, const struct reply *reply,
                       struct status *status) {
     struct job *job = context;
-    if (job->overlay && !(draw_result(&frame->image, &reply->result, status) &&
+    if (job->overlay && !(result_draw(&reply->result, &frame->image, status) &&
                           video_writer_add(job->overlay, frame, status)))
         return false;
     if (!result_file_add(&job->results, &reply->result, &reply->json, status))

@@ -182,6 +182,26 @@ bool rle_copy(struct rle *rle, const struct rle *original, struct status *status
                          status);
 }
 
+// The first pixel of a side of `size` whose centre is not before `edge` of the original's.
+static uint32_t shrink_edge(int64_t edge, int64_t original_size, int64_t size) {
+    return (uint32_t)((2 * edge * size + original_size - 1) / (2 * original_size));
+}
+
+bool rle_shrink(struct rle *rle, const struct rle *original, int width, int height,
+                struct status *status) {
+    assert(width <= original->width && height <= original->height);
+    bool ok = rle_init(rle, width, height, status);
+    for (struct rle_strip strip = {0}; ok && rle_next_strip(original, &strip);) {
+        uint32_t x = shrink_edge(strip.x, original->width, width), column = x * (uint32_t)height;
+        if (x < shrink_edge(strip.x + 1, original->width, width))
+            ok = rle_add_span(rle, column + shrink_edge(strip.top, original->height, height),
+                              column + shrink_edge(strip.bottom, original->height, height), status);
+    }
+    if (!ok)
+        rle_fini(rle);
+    return ok;
+}
+
 // A run of set pixels, by its offsets. A zeroed span stands before the first.
 struct span {
     uint32_t start, end;

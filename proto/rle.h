@@ -40,6 +40,10 @@ bool rle_from_columns(struct rle *rle, int width, int height, const uint8_t *col
 
 bool rle_copy(struct rle *rle, const struct rle *original, struct status *status);
 
+// Takes the nearest pixel. Neither side may grow.
+bool rle_shrink(struct rle *rle, const struct rle *original, int width, int height,
+                struct status *status);
+
 // The pixels set in either of two masks of one size. `rle` is neither of them.
 bool rle_union(struct rle *rle, const struct rle *a, const struct rle *b, struct status *status);
 

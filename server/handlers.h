@@ -18,6 +18,7 @@ struct call {
     const struct api *api;
     const char *owner;
     const char *id;                                   // what stood for the route's {id}, or NULL
+    const char *item;                                 // likewise for a second such segment
     struct parameter parameters[CALL_MAX_PARAMETERS]; // no name comes twice
     int parameter_count;
 };
@@ -41,6 +42,10 @@ void handle_segment(const struct call *call);
 // Reads all that a query may say about a frame. Texts are borrowed.
 bool parameters_read_frame(const struct parameter *parameters, int count,
                            struct frame_request *frame, struct status *status);
+
+// handle_pictures.c
+void handle_preview(const struct call *call);
+void handle_thumbnail(const struct call *call);
 
 // handle_socket.c and handle_video.c
 void handle_socket(const struct call *call);

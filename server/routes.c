@@ -33,6 +33,8 @@ static const struct route routes[] = {
     {"POST", "/v1/sessions/{id}/video", handle_video, TAKES_VIDEO | TAKES_QUERY},
     {"GET", "/v1/sessions/{id}/ws", handle_socket, 0},
     {"GET", "/v1/sessions/{id}/tracks", handle_tracks, 0},
+    {"GET", "/v1/sessions/{id}/tracks/{track}/thumbnail", handle_thumbnail, 0},
+    {"GET", "/v1/sessions/{id}/preview", handle_preview, TAKES_QUERY},
     {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
     {"GET", "/v1/sessions/{id}", handle_session_get, 0},
     {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},
@@ -104,12 +106,15 @@ static bool add_parameter(const char *name, const char *value, void *context) {
 
 static bool read_url(struct resolution *resolution, const struct route *route) {
     struct call *call = &resolution->call;
-    const char *hole = strchr(route->path, '{');
-    if (hole) {
-        const char *segment = request_path(call->request) + (hole - route->path);
-        call->id = decode(resolution, segment, strcspn(segment, "/"));
-        if (!call->id)
+    const char *pattern = route->path, *path = request_path(call->request);
+    const char **holes[] = {&call->id, &call->item};
+    for (size_t i = 0; i < COUNT_OF(holes) && strchr(pattern, '{'); i++) {
+        path += strcspn(pattern, "{");
+        *holes[i] = decode(resolution, path, strcspn(path, "/"));
+        if (!*holes[i])
             return false;
+        path += strcspn(path, "/");
+        pattern = strchr(pattern, '}') + 1;
     }
     if (!request_each_parameter(call->request, add_parameter, resolution))
         return false;

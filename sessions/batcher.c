@@ -23,7 +23,6 @@ static void run_engine(void *context, void *const *tickets, int count) {
         ticket->timing.queue_ms = start_ms - ticket->arrived_ms - ticket->timing.decode_ms;
         ticket->timing.model_ms = model_ms;
         ticket->reply.status = ticket->job.status;
-        image_fini(&ticket->input);
     }
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proto/outline.h"
+#include "proto/overlay.h"
 #include "sessions/json.h"
 
 void result_fini(struct result *result) {
@@ -12,6 +13,26 @@ void result_fini(struct result *result) {
     free(result->started);
     free(result->ended);
     *result = (struct result){0};
+}
+
+bool result_draw(const struct result *result, struct image *image, struct status *status) {
+    struct overlay_object *objects = calloc((size_t)result->instance_count + 1, sizeof *objects);
+    struct rle *masks = calloc((size_t)result->instance_count + 1, sizeof *masks);
+    bool ok = (objects && masks) || FAIL_MEMORY(status);
+    int count = 0;
+    for (int i = 0; ok && i < result->instance_count; i++) {
+        const struct result_instance *instance = &result->instances[i];
+        ok = rle_shrink(&masks[i], &instance->mask, image->width, image->height, status);
+        if (ok && rle_area(&masks[i]) > 0)
+            objects[count++] = (struct overlay_object){instance->track_id, instance->label,
+                                                       instance->score, &masks[i]};
+    }
+    ok = ok && overlay_draw(image, objects, count, status);
+    for (int i = 0; masks && i < result->instance_count; i++)
+        rle_fini(&masks[i]);
+    free(masks);
+    free(objects);
+    return ok;
 }
 
 static json_t *describe_rle(const struct rle *mask) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "proto/image.h"
 #include "proto/rle.h"
 #include "sessions/options.h"
 
@@ -38,6 +39,9 @@ struct result {
 };
 
 void result_fini(struct result *result);
+
+// Draws masks, ids and labels on the frame, which may have been scaled down.
+bool result_draw(const struct result *result, struct image *image, struct status *status);
 
 // Appends the result as one line of JSON, with no newline. `session` is NULL for a single image.
 bool result_write_json(const struct result *result, const char *session, enum mask_format format,

@@ -81,6 +81,7 @@ void service_destroy(struct service *service) {
     store_close(service->store); // first: a session may still be loading, and closes when it has
     workers_destroy(service->batcher);
     workers_destroy(service->pool);
+    thumbnails_fini(&service->thumbnails);
     events_destroy(service->events);
     uv_close((uv_handle_t *)&service->timer, release);
 }
@@ -254,6 +255,36 @@ void service_tracks(struct service *service, const char *owner, const char *id,
     struct ticket *ticket = ticket_create(service, TICKET_READ, to);
     if (ticket)
         fetch_if(check_key(ticket, owner, id), ticket, STORE_LOAD, write_tracks);
+}
+
+static void find_thumbnail(struct ticket *ticket) {
+    struct reply *reply = &ticket->reply;
+    const struct buffer *jpeg =
+        thumbnails_find(&ticket->service->thumbnails, ticket->op.record.epoch, ticket->track_id);
+    if (ticket->op.status.code != STATUS_OK) {
+        ticket_fail_store(ticket, &ticket->op.status);
+    } else if (jpeg) {
+        buffer_append(&reply->json, jpeg->data, jpeg->size);
+    } else {
+        FAIL(&reply->status, STATUS_NOT_FOUND,
+             "there is no picture of track %" PRId64 "; only those of recent tracks are kept, and "
+             "none across a restart",
+             ticket->track_id);
+        reply->code = "thumbnail_not_found";
+    }
+    ticket_answer(ticket);
+}
+
+void service_thumbnail(struct service *service, const char *owner, const char *id, int64_t track_id,
+                       struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_READ, to);
+    if (!ticket)
+        return;
+    ticket->track_id = track_id;
+    if (check_key(ticket, owner, id))
+        ticket_store(ticket, STORE_LOAD, find_thumbnail);
+    else
+        ticket_answer(ticket);
 }
 
 static bool check_page(struct ticket *ticket, const char *owner, const char *cursor, int limit) {

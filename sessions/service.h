@@ -135,6 +135,10 @@ void service_list(struct service *service, const char *owner, const char *cursor
 // frames}]}, by id; `state` is "live", "lost" or "ended".
 void service_tracks(struct service *service, const char *owner, const char *id, struct reply_to to);
 
+// Answers with a JPEG in the place of JSON, or fails with thumbnail_not_found.
+void service_thumbnail(struct service *service, const char *owner, const char *id, int64_t track_id,
+                       struct reply_to to);
+
 // Tracks one frame. The answer comes once the store has the new state.
 void service_frame(struct service *service, const char *owner, const char *id,
                    const struct frame_request *request, struct reply_to to);

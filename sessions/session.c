@@ -13,6 +13,7 @@
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
+#include "sessions/preview.h"
 
 enum {
     TICK_MS = 50,
@@ -74,6 +75,7 @@ static void committed(struct ticket *ticket) {
         buffer_fini(&ticket->reply.json);
         result_fini(&ticket->reply.result);
         state_fini(&ticket->next);
+        thumbnails_fini(&ticket->cuts);
         session->busy = session->loaded = false;
         session_advance(session);
         return;
@@ -84,6 +86,9 @@ static void committed(struct ticket *ticket) {
         ticket->next = (struct state){0};
         session->record = op->record;
         session->absence.code = STATUS_OK;
+        thumbnails_keep(&ticket->service->thumbnails, &ticket->cuts);
+        if (ticket->kind == TICKET_FRAME)
+            preview_offer(ticket);
     } else {
         ticket_fail_store(ticket, &op->status);
     }
@@ -120,6 +125,9 @@ static void track(struct ticket *frame) {
     if (tracker_step(&state->tracks, &input, &next->tracks, &reply->result, &reply->status) &&
         state_encode(next, model, &frame->op.state, &reply->status))
         batcher_write_reply(frame);
+    if (!ticket_has_failed(frame))
+        thumbnails_cut(&frame->cuts, frame->session->record.epoch, &frame->input, &reply->result,
+                       &next->tracks);
 }
 
 // The caller has put the reason in the reply's status.
@@ -239,6 +247,10 @@ static void serve_put(struct session *session, struct ticket *put) {
 static void deleted(struct ticket *ticket) {
     if (ticket->op.status.code != STATUS_OK)
         ticket_fail_store(ticket, &ticket->op.status);
+    if (ticket->op.status.code != STATUS_UNAVAILABLE) {
+        thumbnails_forget(&ticket->service->thumbnails, ticket->session->record.epoch);
+        preview_end(ticket->service, &ticket->key);
+    }
     ticket->session->loaded = false;
     finish_head(ticket);
 }

@@ -168,6 +168,7 @@ static void deliver(void *subject) {
     state_fini(&ticket->next);
     image_fini(&ticket->input);
     engine_job_fini(&ticket->job);
+    thumbnails_fini(&ticket->cuts);
 
     ticket->to.done(&ticket->reply, ticket->to.context);
     buffer_fini(&ticket->reply.json);

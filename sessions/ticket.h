@@ -4,6 +4,7 @@
 
 #include "sessions/state.h"
 #include "sessions/store.h"
+#include "sessions/thumbnails.h"
 
 TAILQ_HEAD(ticket_list, ticket);
 
@@ -22,6 +23,8 @@ struct service {
     LIST_HEAD(, session) sessions;
     uv_timer_t timer; // runs while there are any
     LIST_HEAD(, service_lock) locks;
+    LIST_HEAD(, viewer) viewers;
+    struct thumbnails thumbnails;
 
     size_t bytes_in_flight;
     int unanswered;
@@ -57,6 +60,7 @@ struct ticket {
 
     struct session *session;
     TAILQ_ENTRY(ticket) link; // in the session's line, or among its held frames
+    int64_t track_id;         // of a thumbnail that is asked for
     json_t *changes;          // of a PUT
     struct state next;        // what the session becomes if the commit succeeds
 
@@ -73,6 +77,7 @@ struct ticket {
     struct engine_job job;
     double arrived_ms; // on the steady clock
     struct result_timing timing;
+    struct thumbnails cuts; // kept if the commit succeeds
 };
 
 // Answers with STATUS_NO_MEMORY at once, and returns NULL, if there is no memory.
