@@ -44,6 +44,9 @@ struct flags {
     int64_t max_waiting, max_sessions, max_connections;
     double after_timeout_s;
     int64_t idle_timeout_s, transfer_timeout_s, drain_timeout_s;
+    const char *webhook;
+    int64_t max_subscribers, event_history_bytes;
+    double heartbeat_s;
 
     // track and eval
     const char *out, *replay;

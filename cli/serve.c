@@ -6,6 +6,7 @@
 #include "cli/model.h"
 #include "server/listener.h"
 #include "server/server.h"
+#include "server/webhook.h"
 
 struct serving {
     const struct flags *flags;
@@ -28,6 +29,8 @@ static struct engine *load(const void *context, struct status *status) {
 
 static enum exit_status run(const struct flags *flags, struct status *status) {
     struct serving serving = {.flags = flags};
+    if (flags->webhook && !webhook_check_url(flags->webhook, status))
+        return EXIT_WRONG_CALL;
     if (!listener_open(&serving.listener, flags->host, (int)flags->port, flags->allow_remote,
                        status))
         return status->code == STATUS_FORBIDDEN ? EXIT_WRONG_CALL : EXIT_FAILED;
@@ -47,11 +50,15 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
                     .max_waiting = (int)flags->max_waiting,
                     .max_sessions = (int)flags->max_sessions,
                     .max_bytes = (size_t)flags->max_flight_bytes,
+                    .event_bytes = (size_t)flags->event_history_bytes,
                     .after_ms = (int)lround(flags->after_timeout_s * 1e3)},
         .max_image_bytes = (size_t)flags->max_image_bytes,
         .max_video_bytes = (size_t)flags->max_video_bytes,
         .max_json_bytes = (size_t)flags->max_json_bytes,
         .drain_timeout_s = (int)flags->drain_timeout_s,
+        .max_subscribers = (int)flags->max_subscribers,
+        .heartbeat_ms = (int)lround(flags->heartbeat_s * 1e3),
+        .webhook = flags->webhook,
         .listening = announce,
         .load = load,
         .context = &serving,

@@ -23,8 +23,7 @@ struct request {
     curl_off_t start;
 };
 
-// libcurl reads the proxy variables by itself, but leaves these to its callers.
-static void trust_certificates(CURL *curl) {
+void download_trust_certificates(CURL *curl) {
     static const struct {
         const char *variable;
         CURLoption option;
@@ -61,7 +60,7 @@ static bool request_init(struct request *request, const char *url, const char *t
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
     }
-    trust_certificates(curl);
+    download_trust_certificates(curl);
     return true;
 }
 

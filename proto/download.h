@@ -3,9 +3,13 @@
 // No message quotes the token or the URL, which may hold a password.
 #pragma once
 
+#include <curl/curl.h>
 #include <stdio.h>
 
 #include "base/status.h"
+
+// libcurl reads the proxy variables by itself, but leaves the CA variables to its callers.
+void download_trust_certificates(CURL *curl);
 
 // What a hub says about a file. A header that it did not send is empty.
 struct download_facts {

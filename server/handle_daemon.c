@@ -25,7 +25,7 @@ static json_t *describe_limits(const struct api *api) {
     const struct server_config *config = api->config;
     const struct service_limits *service = service_limits(api->service);
     // clang-format off
-    return json_pack("{s:I, s:I, s:i, s:I, s:I, s:I, s:i, s:i, s:i, s:o, s:i, s:i, s:i}",
+    return json_pack("{s:I, s:I, s:i, s:I, s:I, s:I, s:i, s:i, s:i, s:i, s:I, s:o, s:i, s:i, s:i}",
                      "max_image_bytes", (json_int_t)config->max_image_bytes,
                      "max_video_bytes", (json_int_t)config->max_video_bytes,
                      "max_videos", config->http.max_files,
@@ -35,6 +35,8 @@ static json_t *describe_limits(const struct api *api) {
                      "max_waiting", service->max_waiting,
                      "max_sessions", service->max_sessions,
                      "max_connections", config->http.max_connections,
+                     "max_subscribers", config->max_subscribers,
+                     "event_history_bytes", (json_int_t)service->event_bytes,
                      "after_timeout_s", json_plain_number(service->after_ms / 1e3),
                      "idle_timeout_s", config->http.idle_timeout_s,
                      "transfer_timeout_s", config->http.transfer_timeout_s,

@@ -51,6 +51,9 @@ void handle_thumbnail(const struct call *call);
 void handle_socket(const struct call *call);
 void handle_video(const struct call *call);
 
+// handle_events.c
+void handle_events(const struct call *call);
+
 // For handlers, in call.c.
 
 // Passes the service's answer on to the client.

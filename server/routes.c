@@ -35,6 +35,8 @@ static const struct route routes[] = {
     {"GET", "/v1/sessions/{id}/tracks", handle_tracks, 0},
     {"GET", "/v1/sessions/{id}/tracks/{track}/thumbnail", handle_thumbnail, 0},
     {"GET", "/v1/sessions/{id}/preview", handle_preview, TAKES_QUERY},
+    {"GET", "/v1/sessions/{id}/events", handle_events, TAKES_QUERY},
+    {"GET", "/v1/events", handle_events, TAKES_QUERY},
     {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
     {"GET", "/v1/sessions/{id}", handle_session_get, 0},
     {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},

@@ -13,12 +13,14 @@
 #include "base/log.h"
 #include "base/macros.h"
 #include "server/routes.h"
+#include "server/webhook.h"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
 struct server {
     struct api api;
     struct http *http;
+    struct webhook *webhook;
     double started_ms, drain_deadline_ms;
 
     uv_loop_t loop;
@@ -41,10 +43,15 @@ static void close_handles(struct server *server) {
     uv_close((uv_handle_t *)&server->loaded, NULL);
 }
 
-static void on_http_closed(void *context) {
+static void on_webhook_closed(void *context) {
     struct server *server = context;
     service_destroy(server->api.service);
     close_handles(server);
+}
+
+static void on_http_closed(void *context) {
+    struct server *server = context;
+    webhook_close(server->webhook, server->drain_deadline_ms, on_webhook_closed, server);
 }
 
 static void on_drained(void *context) {
@@ -96,7 +103,11 @@ static void on_loaded(uv_async_t *handle) {
             .engine = server->engine, .state = api->config->state, .limits = api->config->service};
         api->service = service_create(&server->loop, &config, &server->status);
     }
-    if (!api->service) {
+    const char *webhook = api->config->webhook;
+    if (api->service && webhook)
+        server->webhook =
+            webhook_create(&server->loop, service_events(api->service), webhook, &server->status);
+    if (!api->service || (webhook && !server->webhook)) {
         give_up(server);
         return;
     }

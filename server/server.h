@@ -15,6 +15,8 @@ struct server_config {
     struct service_limits service;
     size_t max_image_bytes, max_video_bytes, max_json_bytes;
     int drain_timeout_s;
+    int max_subscribers, heartbeat_ms; // of streams of events
+    const char *webhook;               // a URL that has passed webhook_check_url, or NULL
 
     // Called once requests and signals are being handled.
     void (*listening)(const void *context);

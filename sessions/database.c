@@ -74,6 +74,7 @@ enum query {
     DROP_OLD_REPLIES,
     DROP_OLDEST_REPLY,
     REPLY_BYTES,
+    SWEEP_LIST,
     SWEEP_REMEMBER,
     SWEEP_DELETE,
     SWEEP_FORGET_OLD,
@@ -108,6 +109,7 @@ static const char *const queries[QUERY_COUNT] = {
         "DELETE FROM replies WHERE session = " SESSION " AND serial <= :serial - :replies_kept",
     [DROP_OLDEST_REPLY] = "DELETE FROM replies WHERE rowid = (SELECT min(rowid) FROM replies)",
     [REPLY_BYTES] = "SELECT reply_bytes FROM totals",
+    [SWEEP_LIST] = "SELECT owner, id FROM sessions WHERE expires_at <= :now - :sweep_lag",
     [SWEEP_REMEMBER] = "INSERT OR REPLACE INTO expired SELECT owner, id, expires_at FROM sessions"
                        " WHERE expires_at <= :now - :sweep_lag",
     [SWEEP_DELETE] = "DELETE FROM sessions WHERE expires_at <= :now - :sweep_lag",
@@ -249,7 +251,7 @@ static void create(struct database *database, struct store_op *op) {
              "the limit of %d sessions is reached; delete some, or raise --max-sessions",
              database->max_sessions);
     } else {
-        execute(database, DELETE, op);
+        op->replaced = execute(database, DELETE, op);
         execute(database, DELETE_EXPIRED, op);
         execute(database, INSERT, op);
     }
@@ -300,6 +302,16 @@ static void list(struct database *database, struct store_op *op) {
 }
 
 static void sweep(struct database *database, struct store_op *op) {
+    for (sqlite3_stmt *row = first_row(database, SWEEP_LIST, op); row;
+         row = next_row(database, row)) {
+        struct store_key key = {0};
+        const unsigned char *owner = sqlite3_column_text(row, 0), *id = sqlite3_column_text(row, 1);
+        if (owner && id) {
+            snprintf(key.owner, sizeof key.owner, "%s", owner);
+            snprintf(key.id, sizeof key.id, "%s", id);
+            buffer_append(&op->found, &key, sizeof key);
+        }
+    }
     for (enum query query = SWEEP_REMEMBER; query <= SWEEP_SHRINK; query++)
         execute(database, query, op);
 }

@@ -11,13 +11,14 @@ static json_t *describe_time(int64_t utc_ms) {
     return json_string(text);
 }
 
-// A track may have been made under a model with other classes.
-static const char *label_of(const struct engine_info *model, int class_id) {
+const char *describe_label(const struct engine_info *model, int class_id) {
     int index = class_find(model, class_id);
     return index >= 0 ? model->classes[index].label : "unknown";
 }
 
-static json_t *add_count(json_t *counts, const char *label, int64_t count) {
+json_t *describe_count(json_t *counts, const struct engine_info *model, int class_id,
+                       int64_t count) {
+    const char *label = describe_label(model, class_id);
     json_int_t so_far = json_integer_value(json_object_get(counts, label));
     return json_put(counts, label, json_integer(so_far + count));
 }
@@ -25,10 +26,10 @@ static json_t *add_count(json_t *counts, const char *label, int64_t count) {
 static json_t *describe_counts(const struct tracks *tracks, const struct engine_info *model) {
     json_t *counts = json_object();
     for (int i = 0; i < tracks->tally_count; i++)
-        counts = add_count(counts, label_of(model, tracks->tallies[i].class_id),
-                           tracks->tallies[i].count);
+        counts =
+            describe_count(counts, model, tracks->tallies[i].class_id, tracks->tallies[i].count);
     for (int i = 0; i < tracks->count; i++)
-        counts = add_count(counts, label_of(model, tracks->items[i].summary.class_id), 1);
+        counts = describe_count(counts, model, tracks->items[i].summary.class_id, 1);
     return json_pack("{s:o}", "tracks", counts);
 }
 
@@ -39,7 +40,9 @@ json_t *describe_session(const char *id, const struct store_record *record,
     object = json_put(object, "options", options_describe(&state->options, model));
     object = json_put(object, "last_frame", json_frame_number(state->order.last_frame));
     object = json_put(object, "frames", json_integer(state->order.frames));
-    object = json_put(object, "counts", describe_counts(&state->tracks, model));
+    object = json_put(object, "counts",
+                      json_join(describe_counts(&state->tracks, model),
+                                census_describe(&state->census, &state->options, model)));
     return json_put(object, "expires_at", describe_time(record->expires_at_ms));
 }
 
@@ -53,11 +56,10 @@ static int by_id(const void *first, const void *second) {
     return (a->summary->id > b->summary->id) - (a->summary->id < b->summary->id);
 }
 
-static json_t *describe_track(struct track_row row, const struct engine_info *model) {
-    const struct track_summary *summary = row.summary;
-    json_t *object = json_pack("{s:I, s:s, s:i}", "track_id", (json_int_t)summary->id, "state",
-                               row.state, "class_id", summary->class_id);
-    object = json_put(object, "label", json_string(label_of(model, summary->class_id)));
+json_t *describe_summary(const struct track_summary *summary, const struct engine_info *model) {
+    json_t *object =
+        json_pack("{s:I, s:i}", "track_id", (json_int_t)summary->id, "class_id", summary->class_id);
+    object = json_put(object, "label", json_string(describe_label(model, summary->class_id)));
     object =
         json_put(object, "score", json_real(round_to(summary->mean_score, RESULT_SCORE_DECIMALS)));
     object = json_put(object, "first_frame", json_integer(summary->first_frame));
@@ -77,7 +79,8 @@ json_t *describe_tracks(const struct tracks *tracks, const struct engine_info *m
 
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
-        list = json_push(list, describe_track(rows[i], model));
+        list = json_push(list, json_put(describe_summary(rows[i].summary, model), "state",
+                                        json_string(rows[i].state)));
     return json_pack("{s:o}", "tracks", list);
 }
 

@@ -207,8 +207,9 @@ static void append(struct events *events, const struct entry *about, const struc
     } else {
         lane->last_dropped = events->serial;
     }
-    struct subscriber *subscriber;
-    LIST_FOREACH (subscriber, &events->subscribers, link) {
+    for (struct subscriber *subscriber = LIST_FIRST(&events->subscribers), *next; subscriber;
+         subscriber = next) {
+        next = LIST_NEXT(subscriber, link);
         if (!wants(subscriber, about))
             continue;
         if (!entry)
@@ -297,6 +298,14 @@ void events_unsubscribe(struct subscriber *subscriber) {
     if (subscriber)
         LIST_REMOVE(subscriber, link);
     free(subscriber);
+}
+
+int events_count_subscribers(const struct events *events, const char *owner) {
+    int count = 0;
+    const struct subscriber *subscriber;
+    LIST_FOREACH (subscriber, &events->subscribers, link)
+        count += strcmp(subscriber->key.owner, owner) == 0;
+    return count;
 }
 
 static struct event take_gap(struct subscriber *subscriber) {

@@ -52,7 +52,7 @@ struct subscription {
     unsigned types;              // EVENT_BITs
     const char *after;           // the id of the last event seen; NULL begins with the next one
     // There is something to read, where there may have been nothing. It is called in the middle
-    // of publishing: it may read, but must not publish, subscribe or unsubscribe.
+    // of publishing: it may read and unsubscribe, but must not publish or touch another subscriber.
     void (*wake)(void *context);
     void *context;
 };
@@ -65,6 +65,9 @@ struct subscriber *events_subscribe(struct events *events, const struct subscrip
 
 // Accepts NULL.
 void events_unsubscribe(struct subscriber *subscriber);
+
+// Those that named this owner.
+int events_count_subscribers(const struct events *events, const char *owner);
 
 // Lasts until the next call of any function here.
 struct event {

@@ -12,7 +12,7 @@
 
 #include "sessions/json.h"
 
-enum option_type { OPTION_LABELS, OPTION_INTEGER, OPTION_NUMBER, OPTION_CHOICE };
+enum option_type { OPTION_LABELS, OPTION_REGIONS, OPTION_INTEGER, OPTION_NUMBER, OPTION_CHOICE };
 
 struct option_row {
     const char *name;
@@ -21,6 +21,7 @@ struct option_row {
     double low, high, fallback;
     const char *choices[4]; // in the order of the enum; the first is the default
     bool for_images;
+    enum region_kind region;
 };
 
 #define FIELD(name) #name, offsetof(struct options, name)
@@ -38,6 +39,8 @@ static const struct option_row rows[] = {
     {FIELD(mask), OPTION_CHOICE, .choices = {"rle", "polygon", "none"}, .for_images = true},
     {FIELD(mode), OPTION_CHOICE, .choices = {"ordered", "live"}},
     {FIELD(ttl_s), OPTION_INTEGER, 1, 365 * 86400, .fallback = 86400},
+    {FIELD(zones), OPTION_REGIONS, .region = REGION_ZONE},
+    {FIELD(lines), OPTION_REGIONS, .region = REGION_LINE},
 };
 
 enum { LABEL_COMPARED = 48, LABELS_SUGGESTED = 3, LIST_SIZE = 256 };
@@ -68,6 +71,8 @@ static const struct option_row *find_row(const char *name, enum options_scope sc
 static bool fail_value(const struct option_row *row, struct status *status) {
     if (row->type == OPTION_LABELS)
         return FAIL(status, STATUS_INVALID, "%s must be a list of one or more labels", row->name);
+    if (row->type == OPTION_REGIONS)
+        return FAIL(status, STATUS_INVALID, "%s must be a list in JSON", row->name);
     if (row->type != OPTION_CHOICE)
         return FAIL(status, STATUS_INVALID, "%s must be a %snumber from %.9g to %.9g", row->name,
                     row->type == OPTION_INTEGER ? "whole " : "", row->low, row->high);
@@ -95,6 +100,8 @@ static json_t *split_list(const char *text) {
 static json_t *value_of_text(const struct option_row *row, const char *text) {
     if (row->type == OPTION_LABELS)
         return split_list(text);
+    if (row->type == OPTION_REGIONS)
+        return json_loads(text, JSON_REJECT_DUPLICATES, NULL);
     if (row->type == OPTION_CHOICE)
         return json_string(text);
     char *end = NULL;
@@ -183,11 +190,17 @@ static void put_number(struct options *options, const struct option_row *row, do
         *(int *)field = (int)number;
 }
 
+static struct regions *regions_of(struct options *options, const struct option_row *row) {
+    return row->region == REGION_ZONE ? &options->zones : &options->lines;
+}
+
 static void reset(struct options *options, const struct option_row *row,
                   const struct engine_info *model) {
     options->given &= ~bit_of(row);
     if (row->type == OPTION_LABELS)
         memset(options->classes, true, (size_t)model->class_count);
+    else if (row->type == OPTION_REGIONS)
+        regions_of(options, row)->count = 0;
     else
         put_number(options, row,
                    isnan(row->fallback) ? round_to(model->min_score, 6) : row->fallback);
@@ -198,6 +211,8 @@ static bool set(struct options *options, const struct option_row *row, const jso
     options->given |= bit_of(row);
     if (row->type == OPTION_LABELS)
         return set_labels(options, row, value, model, strict, status);
+    if (row->type == OPTION_REGIONS)
+        return regions_parse(regions_of(options, row), row->region, value, status);
     if (row->type == OPTION_CHOICE) {
         for (int i = 0; json_is_string(value) && row->choices[i]; i++) {
             if (strcmp(row->choices[i], json_string_value(value)) == 0) {
@@ -264,6 +279,8 @@ static json_t *get(const struct options *options, const struct option_row *row,
         return json_integer(*(const int *)field);
     if (row->type == OPTION_CHOICE)
         return json_string(row->choices[*(const int *)field]);
+    if (row->type == OPTION_REGIONS)
+        return regions_describe(field);
     if (!(options->given & bit_of(row)))
         return json_null();
     json_t *labels = json_array();

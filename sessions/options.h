@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "engine/engine.h"
+#include "sessions/regions.h"
 
 enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024 };
 
@@ -28,6 +29,7 @@ struct options {
     int keyframes; // enum keyframe_rule
     int mask;      // enum mask_format
     int mode;      // enum session_mode
+    struct regions zones, lines;
 };
 
 // Adds one `name=text` of a query string or of --set to the object `changes`. Fails, naming the

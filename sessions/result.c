@@ -12,6 +12,8 @@ void result_fini(struct result *result) {
     free(result->instances);
     free(result->started);
     free(result->ended);
+    json_decref(result->events);
+    json_decref(result->counts);
     *result = (struct result){0};
 }
 
@@ -63,7 +65,7 @@ static json_t *describe_polygons(const struct rle *mask) {
     return polygons;
 }
 
-static json_t *describe_instance(const struct result_instance *instance, enum mask_format format) {
+json_t *result_describe_instance(const struct result_instance *instance, enum mask_format format) {
     const int *box = instance->box;
     json_t *object = json_object();
     if (instance->track_id > 0)
@@ -97,7 +99,7 @@ bool result_write_json(const struct result *result, const char *session, enum ma
                        struct buffer *json, struct status *status) {
     json_t *instances = json_array();
     for (int i = 0; i < result->instance_count; i++)
-        instances = json_push(instances, describe_instance(&result->instances[i], format));
+        instances = json_push(instances, result_describe_instance(&result->instances[i], format));
 
     json_t *object = json_object();
     if (session) {
@@ -116,6 +118,9 @@ bool result_write_json(const struct result *result, const char *session, enum ma
         object = json_put(object, "keyframe", json_boolean(!result->skipped && !result->carried));
         object = json_put(object, "truncated", json_boolean(result->truncated));
     }
+    if (result->events)
+        object = json_join(
+            object, json_pack("{s:O, s:O}", "events", result->events, "counts", result->counts));
     object = json_put(object, "timing_ms", describe_timing(&result->timing));
     return json_write(object, json, status);
 }

@@ -35,6 +35,7 @@ struct result {
     int instance_count;
     int64_t *started, *ended; // track ids, rising
     int started_count, ended_count;
+    json_t *events, *counts; // of zones and lines; NULL if the session has neither
     struct result_timing timing;
 };
 
@@ -42,6 +43,9 @@ void result_fini(struct result *result);
 
 // Draws masks, ids and labels on the frame, which may have been scaled down.
 bool result_draw(const struct result *result, struct image *image, struct status *status);
+
+// NULL if memory runs out.
+json_t *result_describe_instance(const struct result_instance *instance, enum mask_format format);
 
 // Appends the result as one line of JSON, with no newline. `session` is NULL for a single image.
 bool result_write_json(const struct result *result, const char *session, enum mask_format format,

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sessions/announce.h"
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
@@ -33,13 +34,17 @@ static struct service_limits with_defaults(struct service_limits given) {
     };
 }
 
+static void on_expired(const struct store_key *key, void *service) {
+    announce_end(service, key, "expired");
+}
+
 static bool start(struct service *service, uv_loop_t *loop, const char *state,
                   struct status *status) {
     if (service->model->class_count > OPTIONS_MAX_CLASSES)
         return FAIL(status, STATUS_UNSUPPORTED, "the model has more than %d classes",
                     OPTIONS_MAX_CLASSES);
     struct store_config store = {state, service->limits.max_sessions,
-                                 service->limits.max_bytes / KEPT_REPLY_SHARE};
+                                 service->limits.max_bytes / KEPT_REPLY_SHARE, on_expired, service};
     // With a second thread, one huge image does not hold up everybody's frames.
     struct workers_config pool = {"visd-worker", MAX(service->model->threads, 2), 1,
                                   ticket_run_work, NULL};

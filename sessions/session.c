@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "sessions/announce.h"
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
@@ -81,6 +82,10 @@ static void committed(struct ticket *ticket) {
         return;
     }
     if (op->status.code == STATUS_OK) {
+        if (op->verb == STORE_CREATE && op->replaced)
+            announce_end(ticket->service, &ticket->key, "expired");
+        if (ticket->kind == TICKET_FRAME)
+            announce_frame(ticket, &session->state.tracks);
         state_fini(&session->state);
         session->state = ticket->next;
         ticket->next = (struct state){0};
@@ -123,6 +128,8 @@ static void track(struct ticket *frame) {
     struct tracker_input input = batcher_findings(frame);
     input.step = order_accept(&next->order, &frame->claim, frame->digest, &frame->options);
     if (tracker_step(&state->tracks, &input, &next->tracks, &reply->result, &reply->status) &&
+        census_step(&state->census, &state->options, input.step.elapsed_ms, model, &reply->result,
+                    &next->census, &reply->status) &&
         state_encode(next, model, &frame->op.state, &reply->status))
         batcher_write_reply(frame);
     if (!ticket_has_failed(frame))
@@ -236,6 +243,8 @@ static void serve_put(struct session *session, struct ticket *put) {
         ok = tracks_copy(&next->tracks, &session->state.tracks, 0, status);
     }
     ok = ok && options_apply(&next->options, put->changes, OPTIONS_SESSION, model, status);
+    ok = ok && census_adapt(&session->state.census, &session->state.options, &next->options,
+                            &next->census, status);
     record->expires_at_ms = expiry_of(next);
     if (ok && state_encode(next, model, &put->op.state, status) &&
         json_write(describe_session(put->key.id, record, next, model), &put->reply.json, status)) {
@@ -251,6 +260,8 @@ static void deleted(struct ticket *ticket) {
         thumbnails_forget(&ticket->service->thumbnails, ticket->session->record.epoch);
         preview_end(ticket->service, &ticket->key);
     }
+    if (!ticket_has_failed(ticket))
+        announce_end(ticket->service, &ticket->key, "deleted");
     ticket->session->loaded = false;
     finish_head(ticket);
 }

@@ -60,6 +60,11 @@ static void code_float(struct codec *codec, float *value) {
     require(codec, isfinite(*value));
 }
 
+static void code_duration(struct codec *codec, double *ms) {
+    CODE(codec, *ms);
+    require(codec, isfinite(*ms) && *ms >= 0);
+}
+
 static void code_number(struct codec *codec, int64_t *value, int64_t lowest) {
     CODE(codec, *value);
     require(codec, *value >= lowest && *value <= SERVICE_MAX_NUMBER);
@@ -135,8 +140,7 @@ static void code_summary(struct codec *codec, struct track_summary *summary) {
 static void code_track(struct codec *codec, struct track *track) {
     code_summary(codec, &track->summary);
     code_flag(codec, &track->lost);
-    CODE(codec, track->unseen_ms);
-    require(codec, isfinite(track->unseen_ms) && track->unseen_ms >= 0);
+    code_duration(codec, &track->unseen_ms);
     code_float(codec, &track->box.left);
     code_float(codec, &track->box.top);
     code_float(codec, &track->box.right);
@@ -205,13 +209,59 @@ static void code_tallies(struct codec *codec, struct state *state) {
     }
 }
 
-// All must be there, in this order.
+static void code_visitor(struct codec *codec, struct visitor *visitor,
+                         const struct options *options) {
+    code_number(codec, &visitor->track_id, 1);
+    CODE(codec, visitor->class_id);
+    code_float(codec, &visitor->foot.x);
+    code_float(codec, &visitor->foot.y);
+    code_duration(codec, &visitor->unseen_ms);
+    for (int i = 0; i < options->zones.count; i++) {
+        code_flag(codec, &visitor->stays[i].inside);
+        code_flag(codec, &visitor->stays[i].alerted);
+        code_duration(codec, &visitor->stays[i].dwell_ms);
+    }
+    for (int i = 0; i < options->lines.count; i++) {
+        code_flag(codec, &visitor->passages[i].placed);
+        code_flag(codec, &visitor->passages[i].right);
+        code_flag(codec, &visitor->passages[i].clear);
+        code_flag(codec, &visitor->passages[i].through);
+    }
+}
+
+static void code_census(struct codec *codec, struct state *state) {
+    struct census *census = &state->census;
+    const struct tracks *tracks = &state->tracks;
+    census->visitors = code_array(codec, census->visitors, sizeof *census->visitors,
+                                  &census->visitor_count, tracks->count);
+    for (int i = 0, track = 0; i < census->visitor_count; i++, track++) {
+        code_visitor(codec, &census->visitors[i], &state->options);
+        int64_t id = census->visitors[i].track_id;
+        while (track < tracks->count && tracks->items[track].summary.id != id)
+            track++;
+        require(codec, track < tracks->count);
+    }
+    census->totals = code_array(codec, census->totals, sizeof *census->totals, &census->total_count,
+                                CENSUS_MAX_TOTALS);
+    for (int i = 0; i < census->total_count; i++) {
+        code_count(codec, &census->totals[i].line, state->options.lines.count - 1);
+        CODE(codec, census->totals[i].class_id);
+        code_number(codec, &census->totals[i].in, 0);
+        code_number(codec, &census->totals[i].out, 0);
+    }
+    for (int i = 0; i < state->options.zones.count; i++)
+        code_flag(codec, &census->crowded[i]);
+}
+
+// They come in this order. An older state ends after the first REQUIRED_SECTIONS, or later.
+enum { REQUIRED_SECTIONS = 6 };
 static const struct section {
     const char *tag;
     void (*code)(struct codec *codec, struct state *state);
 } sections[] = {
     {"OPTS", code_options},    {"ORDR", code_order}, {"TRAK", code_tracks},
     {"EMBD", code_embeddings}, {"ENDD", code_ended}, {"CNTS", code_tallies},
+    {"ZONE", code_census},
 };
 
 void state_init(struct state *state, const struct engine_info *model) {
@@ -222,6 +272,7 @@ void state_init(struct state *state, const struct engine_info *model) {
 
 void state_fini(struct state *state) {
     tracks_fini(&state->tracks);
+    census_fini(&state->census);
     *state = (struct state){0};
 }
 
@@ -264,7 +315,7 @@ static bool read_sections(struct codec *codec, struct state *state, struct statu
                         sections[next].tag);
         next++;
     }
-    return (!codec->damaged && next == COUNT_OF(sections)) ||
+    return (!codec->damaged && next >= REQUIRED_SECTIONS) ||
            FAIL(status, STATUS_INVALID, "the state is cut short");
 }
 

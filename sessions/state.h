@@ -2,6 +2,7 @@
 // does not grow with the stream. Safe on any thread.
 #pragma once
 
+#include "sessions/census.h"
 #include "sessions/order.h"
 #include "sessions/tracks.h"
 
@@ -11,6 +12,7 @@ struct state {
     struct options options;
     struct order order;
     struct tracks tracks;
+    struct census census;
 };
 
 void state_init(struct state *state, const struct engine_info *model);

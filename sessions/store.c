@@ -23,6 +23,8 @@ struct store {
     uv_timer_t timer;
     struct store_op sweep;
     bool sweeping;
+    void (*expired)(const struct store_key *key, void *context);
+    void *context;
 };
 
 int store_key_compare(const void *first, const void *second) {
@@ -58,6 +60,12 @@ void store_submit(struct store *store, struct store_op *op) {
 
 static void swept(void *context) {
     struct store *store = context;
+    struct store_op *op = &store->sweep;
+    const struct store_key *keys = (const void *)op->found.data;
+    if (store->expired && op->status.code == STATUS_OK)
+        for (size_t i = 0; i < op->found.size / sizeof *keys; i++)
+            store->expired(&keys[i], store->context);
+    store_op_fini(op);
     store->sweeping = false;
 }
 
@@ -117,6 +125,8 @@ struct store *store_open(uv_loop_t *loop, const struct store_config *config,
         free(store);
         return NULL;
     }
+    store->expired = config->expired;
+    store->context = config->context;
     uv_timer_init(loop, &store->timer);
     store->timer.data = store;
     uv_timer_start(&store->timer, sweep, SWEEP_EVERY_MS, SWEEP_EVERY_MS);

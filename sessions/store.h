@@ -27,7 +27,8 @@ enum store_verb {
     // Fills in `record` and `state`, or fails with STATUS_NOT_FOUND or STATUS_EXPIRED.
     STORE_LOAD,
     // Writes `record` and `state`. Fails with STATUS_CONFLICT if the session exists and has not
-    // expired, and with STATUS_TOO_LARGE at max_sessions.
+    // expired, and with STATUS_TOO_LARGE at max_sessions. Sets `replaced` if it took the place of
+    // one that had expired and was not yet swept.
     STORE_CREATE,
     // Writes `state`, the expiry and `reply`, if any, and raises the version. Fails with
     // STATUS_CONFLICT unless the epoch and the version are the stored ones: it never creates.
@@ -40,7 +41,8 @@ enum store_verb {
     STORE_READ_REPLY,
     // Fills `found` with up to `limit` of struct store_entry: the owner's sessions after key.id.
     STORE_LIST,
-    // Frees what has expired. The store does this by itself every second.
+    // Frees what has expired, and fills `found` with a struct store_key for each. The store does
+    // this by itself every second.
     STORE_SWEEP,
 };
 
@@ -64,6 +66,7 @@ struct store_op {
 
     struct status status;
     struct buffer found;
+    bool replaced;
     struct task task; // private
 };
 
@@ -73,6 +76,8 @@ struct store_config {
     const char *place; // as service_config.state
     int max_sessions;
     size_t max_memory_bytes; // of replies, if they are kept in memory; the oldest make room
+    void (*expired)(const struct store_key *key, void *context); // has been swept; may be NULL
+    void *context;
 };
 
 struct store;

@@ -63,7 +63,8 @@ static void with_store(const char *place, void (*check)(struct bench *)) {
     struct status status;
     struct bench bench = {.now_ms = clock_utc_ms()};
     uv_loop_init(&bench.loop);
-    bench.store = store_open(&bench.loop, &(struct store_config){place, 2, 100}, &status);
+    bench.store =
+        store_open(&bench.loop, &(struct store_config){place, 2, 100, NULL, NULL}, &status);
     cr_assert(bench.store, "%s", status.detail);
     check(&bench);
     store_op_fini(&bench.op);

@@ -1,0 +1,163 @@
+// Server-sent events. A feed copies events from the history to its stream only while there is room,
+// so the history alone absorbs a slow reader.
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/handlers.h"
+#include "server/stream.h"
+
+enum { BACKLOG_BYTES = 16 << 10 };
+
+struct feed {
+    struct request *request;
+    const struct api *api;
+    unsigned types;   // as asked for
+    bool one_session; // it ends with that session
+    struct subscriber *subscriber;
+    struct stream *stream; // NULL until the session has been looked up, and after its end
+    uv_timer_t heartbeat;
+};
+
+static void release(uv_handle_t *heartbeat) {
+    free(heartbeat->data);
+}
+
+static void discard(struct feed *feed) {
+    events_unsubscribe(feed->subscriber);
+    uv_close((uv_handle_t *)&feed->heartbeat, release);
+}
+
+// A message without data moves a client's Last-Event-ID and does nothing else. So one that has
+// heard nothing for hours still comes back with an id that the history reaches.
+static void write_place(const struct feed *feed, struct buffer *text) {
+    char id[EVENT_ID_SIZE];
+    events_latest_id(service_events(feed->api->service), id);
+    buffer_printf(text, ": heartbeat\nid: %s\n\n", id);
+}
+
+static void write_event(const struct feed *feed, const struct event *event, struct buffer *text) {
+    if (event->id)
+        buffer_printf(text, "id: %s\n", event->id);
+    if (event->type == EVENT_MISSED || feed->types & EVENT_BIT(event->type))
+        buffer_printf(text, "event: %s\ndata: %s\n", event_type_name(event->type), event->json);
+    buffer_append(text, "\n", 1);
+}
+
+static void end(void *context) {
+    struct feed *feed = context;
+    stream_end(feed->stream, NULL, 0);
+    feed->stream = NULL;
+    discard(feed);
+}
+
+// Sends what there is room for, and then a heartbeat if `beat` is set and nothing is left.
+static void pump(struct feed *feed, bool beat) {
+    for (bool more = true; more && feed->stream && stream_has_room(feed->stream);) {
+        struct buffer text = {0};
+        struct event event;
+        more = events_read(feed->subscriber, &event);
+        if (more)
+            write_event(feed, &event, &text);
+        else if (beat)
+            write_place(feed, &text);
+        if (text.size > 0 && !text.failed)
+            stream_write(feed->stream, text.data, text.size);
+        if (text.failed || (more && feed->one_session && event.type == EVENT_SESSION_ENDED))
+            end(feed);
+        buffer_fini(&text);
+    }
+}
+
+static void on_ready(void *feed) {
+    pump(feed, false);
+}
+
+static void on_heartbeat(uv_timer_t *timer) {
+    pump(timer->data, true);
+}
+
+static void begin(struct feed *feed) {
+    feed->stream = stream_open(feed->request, "text/event-stream",
+                               (struct stream_writer){BACKLOG_BYTES, on_ready, end, feed});
+    if (!feed->stream) {
+        discard(feed);
+        return;
+    }
+    uint64_t period_ms = feed->api->config->heartbeat_ms;
+    uv_timer_start(&feed->heartbeat, on_heartbeat, period_ms, period_ms);
+    pump(feed, true);
+}
+
+// A client that comes back to a session that has ended meanwhile still gets its last events.
+static void on_looked_up(struct reply *reply, void *context) {
+    struct feed *feed = context;
+    enum status_code code = reply->status.code;
+    bool is_gone = code == STATUS_NOT_FOUND || code == STATUS_EXPIRED;
+    if (code == STATUS_OK || (is_gone && events_are_waiting(feed->subscriber))) {
+        begin(feed);
+        return;
+    }
+    problem_send(feed->request, &(struct problem){.status = &reply->status, .code = reply->code});
+    discard(feed);
+}
+
+// The header wins, since a browser that reconnects sends its first URL again.
+static bool read_wishes(const struct call *call, struct subscription *wishes,
+                        struct status *status) {
+    for (int i = 0; i < call->parameter_count; i++) {
+        const struct parameter *parameter = &call->parameters[i];
+        if (strcmp(parameter->name, "last_event_id") == 0)
+            wishes->after = parameter->value[0] ? parameter->value : NULL;
+        else if (strcmp(parameter->name, "types") != 0)
+            return FAIL(status, STATUS_INVALID,
+                        "unknown parameter \"%.100s\": this route takes types and last_event_id",
+                        parameter->name);
+        else if (!event_types_parse(parameter->value, &wishes->types, status))
+            return false;
+    }
+    const char *header = request_header(call->request, "Last-Event-ID");
+    if (header && *header)
+        wishes->after = header;
+    return true;
+}
+
+static bool subscribe(struct feed *feed, const struct call *call, struct status *status) {
+    struct subscription wishes = {call->owner, call->id, EVENTS_ALL, .wake = on_ready,
+                                  .context = feed};
+    if (!read_wishes(call, &wishes, status))
+        return false;
+    feed->types = wishes.types;
+    wishes.types |= feed->one_session ? EVENT_BIT(EVENT_SESSION_ENDED) : 0;
+    feed->subscriber = events_subscribe(service_events(call->api->service), &wishes, status);
+    return feed->subscriber || FAIL_AT(status, "Last-Event-ID");
+}
+
+void handle_events(const struct call *call) {
+    const struct api *api = call->api;
+    if (events_count_subscribers(service_events(api->service), call->owner) >=
+        api->config->max_subscribers) {
+        problem_refuse(call->request, STATUS_UNAVAILABLE, "too_many_subscribers",
+                       "the limit of %d event streams is reached; close one, or raise "
+                       "--max-subscribers",
+                       api->config->max_subscribers);
+        return;
+    }
+    struct feed *feed = malloc(sizeof *feed);
+    if (!feed) {
+        problem_refuse(call->request, STATUS_NO_MEMORY, NULL, "out of memory");
+        return;
+    }
+    *feed = (struct feed){.request = call->request, .api = api, .one_session = call->id != NULL};
+    uv_timer_init(api->loop, &feed->heartbeat);
+    feed->heartbeat.data = feed;
+
+    struct status status;
+    if (!subscribe(feed, call, &status)) {
+        call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
+        discard(feed);
+    } else if (call->id) {
+        service_get(api->service, call->owner, call->id, (struct reply_to){on_looked_up, feed});
+    } else {
+        begin(feed);
+    }
+}
