@@ -19,6 +19,10 @@ accuracy: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/accuracy.py \
 		"$(or $(DATASET),$(error name a COCO set: make accuracy DATASET=DIR))" $(ARGS)
 
+.PHONY: transports
+transports: $(BUILD)/visd $(VENV)/installed
+	BUILD=$(BUILD) $(VENV)/bin/python bench/transports.py $(ARGS)
+
 # DETR against transformers. ARGS may name images, or be --record.
 .PHONY: parity
 parity: $(BUILD)/visd $(BUILD)/raw-outputs $(PEERS)/installed

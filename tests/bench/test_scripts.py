@@ -45,3 +45,9 @@ def test_speed_rewrites_only_the_marked_part(python: Program, tmp_path: Path) ->
     assert before.endswith(tail)
     assert "## Results" in head
     assert "## Method" in tail
+
+
+def test_transports_compares_each_way_in(python: Program) -> None:
+    printed = python.run(ROOT / "bench/transports.py", "--frames", 3, "--rounds", 1).stdout
+    assert "a frame by WebSocket: " in printed
+    assert "an upload: " in printed

@@ -162,3 +162,26 @@ Test(rle, random_masks_agree_with_their_pixels) {
         rle_fini(&b);
     }
 }
+
+Test(rle, shrinking_takes_the_pixel_under_each_centre) {
+    struct random random = {11};
+    for (int round = 0; round < 500; round++) {
+        struct bitmap large, small;
+        bitmap_randomize(&large, 1 + round % BITMAP_MAX_SIDE, 1 + round * 7 % BITMAP_MAX_SIDE,
+                         &random);
+        small.width = 1 + round / 3 % large.width;
+        small.height = 1 + round / 5 % large.height;
+        for (int x = 0; x < small.width; x++) {
+            int column = (2 * x + 1) * large.width / (2 * small.width) * large.height;
+            for (int y = 0; y < small.height; y++)
+                small.columns[x * small.height + y] =
+                    large.columns[column + (2 * y + 1) * large.height / (2 * small.height)];
+        }
+        struct rle original = bitmap_to_rle(&large), expected = bitmap_to_rle(&small), made;
+        struct status status;
+        cr_assert(rle_shrink(&made, &original, small.width, small.height, &status));
+        expect_same(&made, &expected);
+        rle_fini(&original);
+        rle_fini(&expected);
+    }
+}

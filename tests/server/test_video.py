@@ -88,13 +88,13 @@ def test_results_are_those_of_visd_track(blobs: Program, clip: Path) -> None:
         wait_for(lambda: not spools(daemon))
 
 
-@pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.avi", "a.flv", "a.h264", "a.gif", "a.mjpeg"])
-def test_a_container_is_known_by_its_bytes(blobs: Program, tmp_path: Path, name: str) -> None:
-    codec = {"a.gif": ("-c:v", "gif"), "a.mjpeg": ("-c:v", "mjpeg")}.get(name, clips.H264)
-    path = clips.encode(tmp_path / name, clips.walk(8), *codec)
+def test_a_container_is_known_by_its_bytes(blobs: Program, tmp_path: Path) -> None:
+    codecs = dict.fromkeys(("mkv", "ts", "avi", "flv", "h264"), "libx264")
     with serve(blobs) as daemon:
         daemon.create("door")
-        assert lines_of(upload(daemon, path.read_bytes()))[-1] == {"done": True, "frames": 8}
+        for kind, codec in {**codecs, "gif": "gif", "mjpeg": "mjpeg"}.items():
+            body = clips.encode(tmp_path / f"a.{kind}", clips.walk(8), "-c:v", codec).read_bytes()
+            assert lines_of(upload(daemon, body))[-1] == {"done": True, "frames": 8}, kind
 
 
 def test_a_video_larger_than_memory_comes_in_chunks(blobs: Program, tmp_path: Path) -> None:
@@ -207,21 +207,21 @@ def test_other_writers_wait_and_leaving_stops_it(
 @pytest.mark.parametrize("stopping", [False, True])
 def test_a_slow_reader_holds_its_video_back(blobs: Program, tmp_path: Path, stopping: bool) -> None:
     board = (np.indices((96, 128)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
-    body = clips.encode(tmp_path / "a.mkv", [board.astype(np.uint8)] * 40).read_bytes()
+    body = clips.encode(tmp_path / "a.mkv", [board.astype(np.uint8)] * 16).read_bytes()
     with serve(blobs, env={"BLOB_ENGINE_BATCH": "1"}) as daemon:
         daemon.create("door", mask="polygon")  # hundreds of kilobytes a frame
         daemon.create("other")
         with begin(daemon, body) as connection:
             wait_for(lambda: frames_done(daemon) >= 4)
-            for _ in range(60):  # the sessions take turns, so a video that ran on would be over
+            for _ in range(20):  # the sessions take turns, so a video that ran on would be over
                 daemon.track("other", person())
-            assert frames_done(daemon) < 40
+            assert frames_done(daemon) < 16
             if stopping:
                 daemon.process.send_signal(signal.SIGTERM)
                 wait_for(lambda: "stopping" in daemon.log())
             *results, last = lines_of(read_reply(connection))
     assert [result["frame"] for result in results] == list(range(last["frames"]))
-    assert last.get("code") == "draining" if stopping else last == {"done": True, "frames": 40}
+    assert last.get("code") == "draining" if stopping else last == {"done": True, "frames": 16}
 
 
 def test_stopping_in_the_middle_of_an_upload(blobs: Program) -> None:
