@@ -12,6 +12,7 @@
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
+#include "sessions/preview.h"
 #include "sessions/lock.h"
 #include "sessions/session.h"
 
@@ -36,6 +37,7 @@ static struct service_limits with_defaults(struct service_limits given) {
 
 static void on_expired(const struct store_key *key, void *service) {
     announce_end(service, key, "expired");
+    preview_end(service, key);
 }
 
 static bool start(struct service *service, uv_loop_t *loop, const char *state,

@@ -1,4 +1,4 @@
-"""The scripts behind `make bench` and `make accuracy`, on the stand-in engine and with no peers."""
+"""The scripts in bench, on the stand-in engine and with no peers."""
 
 import json
 import sys
@@ -51,3 +51,18 @@ def test_transports_compares_each_way_in(python: Program) -> None:
     printed = python.run(ROOT / "bench/transports.py", "--frames", 3, "--rounds", 1).stdout
     assert "a frame by WebSocket: " in printed
     assert "an upload: " in printed
+
+
+def test_lines_tells_missed_crossings_from_false_ones(python: Program, tmp_path: Path) -> None:
+    (tmp_path / "gt").mkdir()
+    (tmp_path / "img1").mkdir()
+    (tmp_path / "seqinfo.ini").write_text("[Sequence]\nimDir=img1\nframeRate=25\nimWidth=128\n")
+    rows = []
+    for frame in range(1, 7):  # its centre goes from 38 to 68, over the lines at 38.4, 51.2 and 64
+        left = 16 + 6 * frame
+        (tmp_path / f"img1/{frame}.png").write_bytes(person(left))
+        rows.append(f"{frame},1,{min(left, 40) + 1},17,32,48,1,-1,-1,-1")  # labelled as stopping
+        rows.append(f"{frame},2,{110 - 4 * frame},17,10,48,1,-1,-1,-1")  # not in the picture
+    (tmp_path / "gt/gt.txt").write_text("\n".join(rows))
+    printed = python.run(ROOT / "bench/lines.py", tmp_path, "--set=size=96").stdout
+    assert printed.splitlines()[2] == f"| {tmp_path.name} | 3 | 3 | 2 | 1 | 1 |"

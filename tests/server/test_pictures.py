@@ -92,6 +92,14 @@ def test_a_preview_shows_the_overlay_until_its_session_ends(blobs: Program) -> N
             assert (next_picture(first), next_picture(second)) == (None, None)
 
 
+def test_a_preview_ends_when_its_session_expires(blobs: Program) -> None:
+    with serve(blobs) as daemon:
+        daemon.create("door")
+        with watch(daemon) as viewer:
+            daemon.put("door", ttl_s=1)
+            assert next_picture(viewer) is None
+
+
 def test_a_slow_viewer_skips_pictures_and_holds_up_nobody(blobs: Program) -> None:
     grey = np.random.default_rng(1).integers(0, 256, (480, 640, 1), np.uint8).repeat(3, axis=2)
     noise = encode(grey, "JPEG")  # its preview is larger than the socket's buffers

@@ -67,7 +67,7 @@ Test(options, a_bad_value_is_named_and_changes_nothing) {
         {"{'classes': [18]}", "classes must be a list"},
         {"{'classes': ['dog', 'persn']}", "\"persn\"; the nearest are person, "},
         {"{'classes': ['phone']}", "the nearest are cell phone, "},
-        {"{'zones': null}", "unknown option \"zones\"; the options are classes, "},
+        {"{'zone': null}", "unknown option \"zone\"; the options are classes, "},
         {"[]", "must be a JSON object"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

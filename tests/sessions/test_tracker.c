@@ -63,7 +63,8 @@ static const char *shoot(struct film *film, const struct thing *things, size_t c
         .frame = -1, .has_time = true, .time_ms = state->order.last_time_ms + film->step_ms};
     struct order_step step =
         order_accept(&state->order, &claim, (struct digest){0}, &state->options);
-    struct tracker_input input = {instances, (int)count, SIDE, SIDE, step, &state->options, &model};
+    struct tracker_input input = {instances, (int)count,      SIDE,           SIDE,
+                                  step,      &state->options, .model = &model};
     struct tracks after;
     struct status status;
     result_fini(&film->result);

@@ -15,8 +15,8 @@ struct rig *rig_open(const char *state, struct service_limits limits) {
     cr_assert(rig && uv_loop_init(&rig->loop) == 0);
     rig->engine = engine_create(&(struct engine_config){0}, &status);
     cr_assert(rig->engine);
-    rig->service =
-        service_create(&rig->loop, &(struct service_config){rig->engine, state, limits}, &status);
+    rig->service = service_create(
+        &rig->loop, &(struct service_config){rig->engine, state, .limits = limits}, &status);
     cr_assert(rig->service, "%s", status.detail);
     return rig;
 }
