@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/redact.h"
+
 static enum log_level lowest_level = LOG_LEVEL_INFO;
 
 void log_set_level(enum log_level level) {
@@ -15,11 +17,12 @@ void log_write(enum log_level level, const char *format, ...) {
     if (level < lowest_level)
         return;
 
-    char line[1024];
+    char text[2048], line[1024];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    redact_urls(text, line, sizeof line);
     for (char *c = line; *c; c++)
         if (iscntrl((unsigned char)*c))
             *c = '?';

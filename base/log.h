@@ -1,5 +1,5 @@
 // Logs go to standard error, one line each, from any thread. Control characters are replaced, so
-// a user's text cannot forge a line or drive a terminal.
+// a user's text cannot forge a line or drive a terminal. The passwords in URLs are hidden.
 #pragma once
 
 enum log_level { LOG_LEVEL_DEBUG, LOG_LEVEL_INFO, LOG_LEVEL_WARNING, LOG_LEVEL_ERROR };

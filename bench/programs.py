@@ -54,9 +54,10 @@ class Daemon:
 
 
 @contextmanager
-def serve(precision: str, state: Path | str) -> Iterator[Daemon]:
+def serve(precision: str, state: Path | str, *more: str) -> Iterator[Daemon]:
     """A daemon that is ready. It logs its own reason for not starting."""
     flags = ["--port=0", f"--precision={precision}", f"--state={state}", "--log-level=warning"]
+    flags += more
     start = time.perf_counter()
     with subprocess.Popen([VISD, "serve", *flags], stdout=subprocess.PIPE, text=True) as process:
         try:

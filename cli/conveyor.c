@@ -44,8 +44,10 @@ static void on_written(uv_work_t *work, int cancelled) {
     (void)cancelled;
     struct conveyor *conveyor = work->data;
     conveyor->writing = NULL;
-    if (conveyor->broken)
+    if (conveyor->broken) {
+        footage_interrupt(conveyor->config->footage);
         feeder_stop(conveyor->feeder, &conveyor->failure);
+    }
     feeder_pop(conveyor->feeder);
     progress_update(&conveyor->progress, ++conveyor->written_count);
     advance(conveyor);
@@ -80,7 +82,8 @@ static void on_session_created(struct reply *reply, void *context) {
 static void on_signal(uv_signal_t *handle, int number) {
     (void)number;
     struct conveyor *conveyor = handle->data;
-    feeder_stop(conveyor->feeder, &(struct status){STATUS_UNAVAILABLE,
+    bool is_endless = footage_interrupt(conveyor->config->footage);
+    feeder_stop(conveyor->feeder, &(struct status){is_endless ? STATUS_OK : STATUS_UNAVAILABLE,
                                                    "interrupted; the frames so far were written"});
 }
 

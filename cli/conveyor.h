@@ -26,5 +26,5 @@ struct conveyor_config {
 };
 
 // Is true if every frame reached the sink. SIGINT or SIGTERM makes it finish the frames in flight
-// and fail; the same signal again ends the process.
+// and fail, unless the footage has no other end; the same signal again ends the process.
 bool conveyor_run(const struct conveyor_config *config, struct status *status);

@@ -47,6 +47,10 @@ struct flags {
     const char *webhook;
     int64_t max_subscribers, event_history_bytes;
     double heartbeat_s;
+    struct flag_list allow_source;
+    const char *cameras_file;
+    int64_t max_cameras;
+    double source_timeout_s;
 
     // track and eval
     const char *out, *replay;

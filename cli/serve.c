@@ -28,6 +28,13 @@ static struct engine *load(const void *context, struct status *status) {
 }
 
 static enum exit_status run(const struct flags *flags, struct status *status) {
+    struct url prefixes[COUNT_OF(flags->allow_source.items)];
+    for (int i = 0; i < flags->allow_source.count; i++) {
+        if (!url_parse_prefix(&prefixes[i], flags->allow_source.items[i], status)) {
+            status_locate(status, "--allow-source");
+            return EXIT_WRONG_CALL;
+        }
+    }
     struct serving serving = {.flags = flags};
     if (flags->webhook && !webhook_check_url(flags->webhook, status))
         return EXIT_WRONG_CALL;
@@ -52,6 +59,11 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
                     .max_bytes = (size_t)flags->max_flight_bytes,
                     .event_bytes = (size_t)flags->event_history_bytes,
                     .after_ms = (int)lround(flags->after_timeout_s * 1e3)},
+        .cameras = {.prefixes = prefixes,
+                    .prefix_count = flags->allow_source.count,
+                    .file = flags->cameras_file,
+                    .max_count = (int)flags->max_cameras,
+                    .timeout_ms = flags->source_timeout_s * 1e3},
         .max_image_bytes = (size_t)flags->max_image_bytes,
         .max_video_bytes = (size_t)flags->max_video_bytes,
         .max_json_bytes = (size_t)flags->max_json_bytes,
@@ -75,6 +87,7 @@ const struct command command_serve = {
                "answered.\n",
     .examples = "  visd serve\n"
                 "  visd serve --port 0 --state memory\n"
+                "  visd serve --cameras cameras.json\n"
                 "  visd serve --host 0.0.0.0 --allow-remote --allow-host visd.internal\n",
     .run = run,
 };

@@ -28,6 +28,9 @@ json_t *settings_parse(const struct flags *flags, struct status *status) {
 bool settings_check_session(const json_t *changes, const struct engine_info *model,
                             struct options *options, struct status *status) {
     options_init(options, model);
+    if (json_object_get(changes, "source") || json_object_get(changes, "max_fps"))
+        return FAIL(status, STATUS_INVALID,
+                    "source and max_fps are for cameras; `visd track` takes a URL as its INPUT");
     return options_apply(options, changes, OPTIONS_SESSION, model, status) &&
            (options->mode == MODE_ORDERED ||
             FAIL(status, STATUS_INVALID, "mode=live would skip a file's frames; leave it out"));

@@ -16,10 +16,12 @@
 #include "cli/model.h"
 #include "cli/result_file.h"
 #include "cli/settings.h"
+#include "proto/url.h"
 
 struct job {
     const struct flags *flags;
     json_t *options;
+    struct camera *camera; // NULL unless the input is a URL
     struct footage *footage;
     struct engine *engine;
     struct result_file results;
@@ -98,8 +100,24 @@ static bool check_outputs(const struct job *job, struct status *status) {
                  overlay_path));
 }
 
+// The camera does the dropping, so the session answers every frame that it gets.
+static bool pace_camera(struct job *job, struct status *status) {
+    const struct engine_info *model = engine_info(job->engine);
+    struct options options;
+    options_init(&options, model);
+    if (!options_apply(&options, job->options, OPTIONS_SESSION, model, status))
+        return false;
+    bool waits = options.mode == MODE_ORDERED && json_object_get(job->options, "mode");
+    camera_set_pace(job->camera, (struct camera_pace){options.max_fps, waits});
+    json_object_del(job->options, "mode");
+    json_object_del(job->options, "max_fps");
+    return true;
+}
+
 static bool check_options(struct job *job, struct status *status) {
     struct options options;
+    if (job->camera && !pace_camera(job, status))
+        return false;
     if (!settings_check_session(job->options, engine_info(job->engine), &options, status))
         return false;
     footage_set_fps(job->footage, options.fps);
@@ -158,12 +176,30 @@ static bool track(struct job *job, struct status *status) {
     return ok;
 }
 
+static struct footage *open_input(struct job *job, struct status *status) {
+    const struct flags *flags = job->flags;
+    struct video_limits limits = {.threads = (int)flags->threads, .max_pixels = flags->max_pixels};
+    struct url url;
+    if (!strstr(flags->operand, "://") || access(flags->operand, F_OK) == 0)
+        return footage_create(flags->operand, limits, status);
+    if (!url_parse(&url, flags->operand, status))
+        return NULL;
+    struct camera_config config = {.url = flags->operand,
+                                   .limits = limits,
+                                   .pace.max_fps = OPTIONS_DEFAULT_MAX_FPS,
+                                   .timeout_ms = flags->source_timeout_s * 1e3};
+    job->camera = camera_create(&config, status);
+    if (job->camera && camera_wait(job->camera, status))
+        return footage_create_camera(job->camera, status);
+    status_locate(status, "%s", flags->operand); // the log hides its password
+    return NULL;
+}
+
 static enum exit_status run_job(struct job *job, struct status *status) {
     const struct flags *flags = job->flags;
     if (!read_call(job, status))
         return EXIT_WRONG_CALL;
-    struct video_limits limits = {.threads = (int)flags->threads, .max_pixels = flags->max_pixels};
-    job->footage = footage_create(flags->operand, limits, status);
+    job->footage = open_input(job, status);
     if (!job->footage)
         return EXIT_FAILED;
     if (!check_outputs(job, status))
@@ -183,6 +219,7 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
     result_file_fini(&job.results);
     engine_destroy(job.engine);
     footage_destroy(job.footage);
+    camera_destroy(job.camera);
     json_decref(job.options);
     return outcome;
 }
@@ -191,13 +228,14 @@ const struct command command_track = {
     .name = "track",
     .id = COMMAND_TRACK,
     .operand = "INPUT",
-    .summary = "follow the objects in a video or a folder of images",
+    .summary = "follow the objects in a video, a folder of images or a camera's stream",
     .details =
         "Finds, outlines and follows the objects in INPUT: a video file, a folder of images\n"
-        "(in natural order: 2 before 10) or one image. Ctrl-C stops early and leaves\n"
-        "complete files.\n",
+        "(in natural order: 2 before 10), one image, or the URL of an RTSP or HTTP stream.\n"
+        "Ctrl-C stops early and leaves complete files.\n",
     .examples = "  visd track street.mp4 --out tracks.jsonl --overlay tracks.mp4\n"
                 "  visd track street.mp4 --set classes=person,car | jq .started\n"
+                "  visd track rtsp://10.0.0.7/main --set max_fps=5\n"
                 "  visd track MOT17-02/img1 --set fps=30 --format mot --out MOT17-02.txt\n",
     .run = run,
 };

@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +24,8 @@ struct footage {
     struct video_reader *video; // NULL for images
     struct dirent **entries;    // NULL unless `path` is a folder
     char *const *paths;         // NULL unless it was made from a list
+    struct camera *camera;      // NULL unless it was made from one
+    double origin_ms;           // the time of the camera's first frame
     int file_count, next_file;
 };
 
@@ -121,6 +124,15 @@ struct footage *footage_create_sealed(int file, const char *name, struct video_l
     return NULL;
 }
 
+struct footage *footage_create_camera(struct camera *camera, struct status *status) {
+    struct footage *footage = footage_create_list(NULL, 0, (struct video_limits){0}, status);
+    if (footage) {
+        footage->camera = camera;
+        footage->origin_ms = NAN;
+    }
+    return footage;
+}
+
 void footage_destroy(struct footage *footage) {
     if (!footage)
         return;
@@ -133,6 +145,12 @@ void footage_destroy(struct footage *footage) {
 
 void footage_set_fps(struct footage *footage, double fps) {
     footage->fps = fps;
+}
+
+bool footage_interrupt(struct footage *footage) {
+    if (footage->camera)
+        camera_stop(footage->camera);
+    return footage->camera && !camera_report(footage->camera).is_recording;
 }
 
 int64_t footage_estimate_frames(const struct footage *footage) {
@@ -178,7 +196,18 @@ static bool read_image(const char *path, struct video_limits limits, struct vide
     return ok;
 }
 
+static bool read_camera(struct footage *footage, struct video_frame *frame, struct status *status) {
+    if (!camera_take(footage->camera, frame, status))
+        return false;
+    if (isnan(footage->origin_ms))
+        footage->origin_ms = frame->time_ms;
+    frame->time_ms -= footage->origin_ms;
+    return true;
+}
+
 bool footage_next(struct footage *footage, struct video_frame *frame, struct status *status) {
+    if (footage->camera)
+        return read_camera(footage, frame, status);
     if (footage->video)
         return video_reader_next(footage->video, frame, status);
     status->code = STATUS_OK;

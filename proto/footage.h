@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "proto/video.h"
+#include "proto/camera.h"
 
 struct footage;
 
@@ -16,10 +16,16 @@ struct footage *footage_create_list(char *const *paths, int count, struct video_
 // A video from a stranger, as in video_reader_create_sealed.
 struct footage *footage_create_sealed(int file, const char *name, struct video_limits limits,
                                       struct status *status);
+// A camera's frames, whose times count from the first that is read. `camera` is borrowed.
+struct footage *footage_create_camera(struct camera *camera, struct status *status);
 void footage_destroy(struct footage *footage);
 
 // Images carry no time, so they follow each other at this rate. A video keeps its own times.
 void footage_set_fps(struct footage *footage, double fps);
+
+// Ends a camera's footage, even while another thread waits for its next frame. Is true if that is
+// its only way to end.
+bool footage_interrupt(struct footage *footage);
 
 // About how many frames there are; 0 if that is not known.
 int64_t footage_estimate_frames(const struct footage *footage);

@@ -2,6 +2,8 @@
 // Every failure names the file.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "proto/image.h"
 
 enum { VIDEO_FALLBACK_FPS = 25 }; // where nothing gives a rate
@@ -36,6 +38,26 @@ int64_t video_reader_estimate_frames(const struct video_reader *reader);
 // STATUS_OK if the file was whole. A damaged file gives every frame that can be read, then fails.
 bool video_reader_next(struct video_reader *reader, struct video_frame *frame,
                        struct status *status);
+
+// The same without the conversion to RGB: `frame` has no image, and `picture` is for
+// video_converter_run.
+struct AVFrame;
+bool video_reader_decode(struct video_reader *reader, struct video_frame *frame,
+                         struct AVFrame *picture, struct status *status);
+
+// A stream on the network. The pointers are borrowed.
+struct video_remote {
+    const char *url;              // one that url_parse accepts
+    double timeout_ms;            // for connecting, and for each piece of video
+    const atomic_bool *cancelled; // another thread may set it to end a wait
+};
+
+// Follows no redirect and no playlist. Its failures do not name the URL.
+struct video_reader *video_reader_connect(struct video_remote remote, struct video_limits limits,
+                                          struct status *status);
+
+// Whether it is a file of known length. The end of any other stream is a failure.
+bool video_reader_is_recording(const struct video_reader *reader);
 
 struct video_writer;
 

@@ -64,13 +64,20 @@ static bool prepare(struct video_converter *converter, const AVFrame *frame,
     return true;
 }
 
-bool video_matrix_transposes(const int32_t *matrix) {
+static const int32_t *matrix_of(const AVFrame *frame) {
+    const AVFrameSideData *data = av_frame_get_side_data(frame, AV_FRAME_DATA_DISPLAYMATRIX);
+    return data ? (const int32_t *)data->data : NULL;
+}
+
+bool video_frame_is_transposed(const AVFrame *frame) {
+    const int32_t *matrix = matrix_of(frame);
     return matrix && llabs(matrix[1]) > llabs(matrix[0]);
 }
 
 // A display matrix m sends the stored pixel (x, y) to (m[0] x + m[3] y, m[1] x + m[4] y).
-static void copy_upright(const AVFrame *rgb, const int32_t *matrix, struct image *image) {
-    bool transposed = video_matrix_transposes(matrix);
+static void copy_upright(const AVFrame *rgb, const AVFrame *frame, struct image *image) {
+    const int32_t *matrix = matrix_of(frame);
+    bool transposed = video_frame_is_transposed(frame);
     ptrdiff_t across = transposed ? rgb->linesize[0] : 3, down = transposed ? 3 : rgb->linesize[0];
     const uint8_t *corner = rgb->data[0];
     if (matrix && matrix[transposed ? 3 : 0] < 0) {
@@ -94,7 +101,7 @@ static void copy_upright(const AVFrame *rgb, const int32_t *matrix, struct image
 }
 
 bool video_converter_run(struct video_converter *converter, const AVFrame *frame,
-                         const int32_t *matrix, struct image *image, struct status *status) {
+                         struct image *image, struct status *status) {
     if (!is_prepared(converter, frame) && !prepare(converter, frame, status))
         return false;
     AVFrame *rgb = converter->rgb;
@@ -102,10 +109,10 @@ bool video_converter_run(struct video_converter *converter, const AVFrame *frame
                   frame->height, rgb->data, rgb->linesize) < 0)
         return FAIL(status, STATUS_INVALID, "a frame cannot be converted to RGB");
 
-    bool transposed = video_matrix_transposes(matrix);
+    bool transposed = video_frame_is_transposed(frame);
     if (!image_init(image, transposed ? rgb->height : rgb->width,
                     transposed ? rgb->width : rgb->height, status))
         return false;
-    copy_upright(rgb, matrix, image);
+    copy_upright(rgb, frame, image);
     return true;
 }

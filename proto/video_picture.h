@@ -14,9 +14,9 @@ struct video_converter {
 
 void video_converter_fini(struct video_converter *converter);
 
-// `matrix` is a display matrix, or NULL. It counts as the nearest quarter turn or mirror image.
+// The frame's display matrix, if it has one, counts as the nearest quarter turn or mirror image.
 bool video_converter_run(struct video_converter *converter, const AVFrame *frame,
-                         const int32_t *matrix, struct image *image, struct status *status);
+                         struct image *image, struct status *status);
 
-// Whether a display matrix, which may be NULL, swaps width and height.
-bool video_matrix_transposes(const int32_t *matrix);
+// Whether its display matrix swaps width and height.
+bool video_frame_is_transposed(const AVFrame *frame);

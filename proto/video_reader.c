@@ -5,9 +5,11 @@
 #include <libavcodec/avcodec.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
-#include "proto/ffmpeg.h"
+#include "proto/video_link.h"
 #include "proto/video_picture.h"
 
 enum { MAX_DECODER_THREADS = 8 };
@@ -31,6 +33,7 @@ struct video_reader {
     bool damaged, cut_short; // what will be reported at the end
     struct ffmpeg_watch watch;
     int read_error;
+    struct video_link link; // zeroed for a file
 };
 
 static int open_path(struct video_reader *reader) {
@@ -47,12 +50,23 @@ static int open_path(struct video_reader *reader) {
     return result;
 }
 
+static bool connect_demuxer(struct video_reader *reader, struct status *status) {
+    if (!video_link_open(&reader->link, &reader->demuxer, status))
+        return false;
+    reader->watch.complained = false;
+    int result = avformat_find_stream_info(reader->demuxer, NULL);
+    return (result >= 0 && !reader->link.timed_out) ||
+           video_link_fail(&reader->link, result, status);
+}
+
 static bool open_demuxer(struct video_reader *reader, int file, struct status *status) {
     reader->demuxer = avformat_alloc_context();
     if (!reader->demuxer ||
         (file >= 0 && !ffmpeg_seal_demuxer(reader->demuxer, &reader->seal, file)))
         return FAIL_MEMORY(status);
     ffmpeg_watch_demuxer(reader->demuxer, &reader->watch);
+    if (reader->link.remote.url)
+        return connect_demuxer(reader, status);
 
     int result =
         file >= 0 ? avformat_open_input(&reader->demuxer, NULL, NULL, NULL) : open_path(reader);
@@ -118,14 +132,9 @@ static bool open_decoder(struct video_reader *reader, struct status *status) {
     return ffmpeg_check(avcodec_open2(reader->decoder, codec, NULL), reader->path, status);
 }
 
-struct video_reader *video_reader_create(const char *path, struct video_limits limits,
-                                         struct status *status) {
-    return video_reader_create_sealed(-1, path, limits, status);
-}
-
-// Without a file, `name` is a path.
-struct video_reader *video_reader_create_sealed(int file, const char *name,
-                                                struct video_limits limits, struct status *status) {
+// Reads `file` if it is one, else `remote` if it has a URL, and else the path `name`.
+static struct video_reader *create(int file, struct video_remote remote, const char *name,
+                                   struct video_limits limits, struct status *status) {
     ffmpeg_route_log();
     struct video_reader *reader = calloc(1, sizeof *reader);
     if (!reader) {
@@ -134,11 +143,27 @@ struct video_reader *video_reader_create_sealed(int file, const char *name,
     }
     reader->path = name;
     reader->limits = limits;
+    reader->link.remote = remote;
     if (open_demuxer(reader, file, status) && choose_stream(reader, status) &&
         open_decoder(reader, status))
         return reader;
     video_reader_destroy(reader);
     return NULL;
+}
+
+struct video_reader *video_reader_create(const char *path, struct video_limits limits,
+                                         struct status *status) {
+    return create(-1, (struct video_remote){0}, path, limits, status);
+}
+
+struct video_reader *video_reader_create_sealed(int file, const char *name,
+                                                struct video_limits limits, struct status *status) {
+    return create(file, (struct video_remote){0}, name, limits, status);
+}
+
+struct video_reader *video_reader_connect(struct video_remote remote, struct video_limits limits,
+                                          struct status *status) {
+    return create(-1, remote, "the stream", limits, status);
 }
 
 void video_reader_destroy(struct video_reader *reader) {
@@ -151,6 +176,14 @@ void video_reader_destroy(struct video_reader *reader) {
     avformat_close_input(&reader->demuxer);
     ffmpeg_seal_fini(&reader->seal);
     free(reader);
+}
+
+bool video_reader_is_recording(const struct video_reader *reader) {
+    return reader->link.is_recording;
+}
+
+static bool is_live(const struct video_reader *reader) {
+    return reader->link.remote.url && !reader->link.is_recording;
 }
 
 static double frame_rate(const struct video_reader *reader) {
@@ -182,13 +215,18 @@ static void note_decoder_error(struct video_reader *reader) {
 static void feed_decoder(struct video_reader *reader) {
     AVPacket *packet = reader->packet;
     int result;
+    video_link_renew(&reader->link);
     do {
         av_packet_unref(packet);
         result = av_read_frame(reader->demuxer, packet);
     } while (result >= 0 && packet->stream_index != reader->stream->index);
+    // Demuxers hand over the half of a frame that came before a connection broke.
+    if (is_live(reader) &&
+        (reader->link.timed_out || (reader->demuxer->pb && reader->demuxer->pb->error)))
+        result = AVERROR_EOF;
 
     if (result < 0) {
-        reader->cut_short = index_outruns_file(reader);
+        reader->cut_short = !is_live(reader) && index_outruns_file(reader);
         reader->read_error = result == AVERROR_EOF ? 0 : result;
         packet = NULL;
     } else {
@@ -228,8 +266,11 @@ static void advance_clock(struct video_reader *reader) {
     const AVFrame *decoded = reader->decoded;
     double tick_ms = av_q2d(reader->stream->time_base) * 1e3;
     double time_ms = reader->time_ms + reader->duration_ms;
-    if (decoded->best_effort_timestamp != AV_NOPTS_VALUE) {
-        double stamp_ms = (double)decoded->best_effort_timestamp * tick_ms;
+    // MJPEG carries no times, and FFmpeg would make up 25 a second.
+    bool by_arrival = is_live(reader) && reader->demuxer->iformat->flags & AVFMT_NOTIMESTAMPS;
+    if (by_arrival || decoded->best_effort_timestamp != AV_NOPTS_VALUE) {
+        double stamp_ms =
+            by_arrival ? clock_steady_ms() : (double)decoded->best_effort_timestamp * tick_ms;
         if (reader->frame_count > 0 && stamp_ms - reader->origin_ms > reader->time_ms + 1e-3)
             time_ms = stamp_ms - reader->origin_ms;
         else
@@ -240,24 +281,34 @@ static void advance_clock(struct video_reader *reader) {
                                                     : 1e3 / frame_rate(reader);
 }
 
-static const int32_t *display_matrix(const struct video_reader *reader) {
-    const AVFrameSideData *own =
-        av_frame_get_side_data(reader->decoded, AV_FRAME_DATA_DISPLAYMATRIX);
-    return (const int32_t *)(own ? own->data
-                                 : av_stream_get_side_data(reader->stream,
-                                                           AV_PKT_DATA_DISPLAYMATRIX, NULL));
+// A frame with no display matrix of its own takes the stream's.
+static bool inherit_matrix(const struct video_reader *reader, struct status *status) {
+    size_t size = 0;
+    const uint8_t *matrix =
+        av_stream_get_side_data(reader->stream, AV_PKT_DATA_DISPLAYMATRIX, &size);
+    if (!matrix || av_frame_get_side_data(reader->decoded, AV_FRAME_DATA_DISPLAYMATRIX))
+        return true;
+    AVFrameSideData *own =
+        av_frame_new_side_data(reader->decoded, AV_FRAME_DATA_DISPLAYMATRIX, size);
+    if (!own)
+        return FAIL_MEMORY(status);
+    memcpy(own->data, matrix, size);
+    return true;
 }
 
-static double pixel_aspect(const struct video_reader *reader, const int32_t *matrix) {
+static double pixel_aspect(const struct video_reader *reader) {
     AVRational aspect =
         av_guess_sample_aspect_ratio(reader->demuxer, reader->stream, reader->decoded);
     if (aspect.num <= 0)
         return 1;
-    return av_q2d(video_matrix_transposes(matrix) ? av_inv_q(aspect) : aspect);
+    return av_q2d(video_frame_is_transposed(reader->decoded) ? av_inv_q(aspect) : aspect);
 }
 
 static bool report_end(const struct video_reader *reader, struct status *status) {
     status->code = STATUS_OK;
+    if (is_live(reader) || reader->link.timed_out)
+        return video_link_fail(&reader->link, reader->read_error ? reader->read_error : AVERROR_EOF,
+                               status);
     if (reader->frame_count == 0)
         return FAIL(status, STATUS_INVALID, "%s: no frame could be read", reader->path);
     if (reader->watch.part_missing)
@@ -272,18 +323,32 @@ static bool report_end(const struct video_reader *reader, struct status *status)
     return false;
 }
 
-bool video_reader_next(struct video_reader *reader, struct video_frame *frame,
-                       struct status *status) {
+// Leaves the picture in reader->decoded.
+static bool step(struct video_reader *reader, struct video_frame *frame, struct status *status) {
     if (!decode(reader))
         return report_end(reader, status);
+    if (!inherit_matrix(reader, status))
+        return false;
     advance_clock(reader);
     reader->frame_count++;
-
-    const int32_t *matrix = display_matrix(reader);
     *frame = (struct video_frame){.time_ms = reader->time_ms,
                                   .duration_ms = reader->duration_ms,
-                                  .pixel_aspect = pixel_aspect(reader, matrix)};
-    return video_converter_run(&reader->converter, reader->decoded, matrix, &frame->image,
-                               status) ||
-           FAIL_AT(status, "%s", reader->path);
+                                  .pixel_aspect = pixel_aspect(reader)};
+    return true;
+}
+
+bool video_reader_next(struct video_reader *reader, struct video_frame *frame,
+                       struct status *status) {
+    return step(reader, frame, status) &&
+           (video_converter_run(&reader->converter, reader->decoded, &frame->image, status) ||
+            FAIL_AT(status, "%s", reader->path));
+}
+
+bool video_reader_decode(struct video_reader *reader, struct video_frame *frame, AVFrame *picture,
+                         struct status *status) {
+    if (!step(reader, frame, status))
+        return false;
+    av_frame_unref(picture);
+    av_frame_move_ref(picture, reader->decoded);
+    return true;
 }

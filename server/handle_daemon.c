@@ -25,7 +25,10 @@ static json_t *describe_limits(const struct api *api) {
     const struct server_config *config = api->config;
     const struct service_limits *service = service_limits(api->service);
     // clang-format off
-    return json_pack("{s:I, s:I, s:i, s:I, s:I, s:I, s:i, s:i, s:i, s:i, s:I, s:o, s:i, s:i, s:i}",
+    return json_pack("{s:i, s:o,"
+                     "s:I, s:I, s:i, s:I, s:I, s:I, s:i, s:i, s:i, s:i, s:I, s:o, s:i, s:i, s:i}",
+                     "max_cameras", config->cameras.max_count,
+                     "source_timeout_s", json_plain_number(config->cameras.timeout_ms / 1e3),
                      "max_image_bytes", (json_int_t)config->max_image_bytes,
                      "max_video_bytes", (json_int_t)config->max_video_bytes,
                      "max_videos", config->http.max_files,

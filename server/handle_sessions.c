@@ -43,6 +43,15 @@ void handle_tracks(const struct call *call) {
     service_tracks(call->api->service, call->owner, call->id, call_reply_to(call));
 }
 
+void handle_source(const struct call *call) {
+    json_t *document;
+    if (cameras_describe(call->api->cameras, call->owner, call->id, &document))
+        request_reply_json(call->request, 200, "application/json", document);
+    else
+        problem_refuse(call->request, STATUS_NOT_FOUND, "no_source",
+                       "there is no session \"%.128s\" with a source", call->id);
+}
+
 static bool read_page(const struct call *call, const char **cursor, int *limit,
                       struct status *status) {
     for (int i = 0; i < call->parameter_count; i++) {

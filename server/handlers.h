@@ -35,6 +35,7 @@ void handle_session_get(const struct call *call);
 void handle_session_delete(const struct call *call);
 void handle_session_list(const struct call *call);
 void handle_tracks(const struct call *call);
+void handle_source(const struct call *call);
 
 // handle_images.c
 void handle_frame(const struct call *call);

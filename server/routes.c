@@ -37,6 +37,7 @@ static const struct route routes[] = {
     {"GET", "/v1/sessions/{id}/preview", handle_preview, TAKES_QUERY},
     {"GET", "/v1/sessions/{id}/events", handle_events, TAKES_QUERY},
     {"GET", "/v1/events", handle_events, TAKES_QUERY},
+    {"GET", "/v1/sessions/{id}/source", handle_source, 0},
     {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
     {"GET", "/v1/sessions/{id}", handle_session_get, 0},
     {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},

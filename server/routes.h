@@ -13,6 +13,7 @@ struct api {
     enum api_phase phase;
     const struct engine_info *model; // NULL while loading
     struct service *service;         // NULL while loading
+    struct cameras *cameras;         // NULL while loading
 };
 
 // The two halves of a struct http_app, whose context is a struct api.

@@ -25,6 +25,7 @@ struct server {
 
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_signal_t hangup;
     uv_timer_t drain_timer;
     uv_async_t loaded;
 
@@ -39,6 +40,7 @@ static void close_handles(struct server *server) {
         uv_close((uv_handle_t *)&server->signals[i], NULL);
         signal(stop_signals[i], SIG_IGN); // a repeated one must not spoil a clean exit
     }
+    uv_close((uv_handle_t *)&server->hangup, NULL);
     uv_close((uv_handle_t *)&server->drain_timer, NULL);
     uv_close((uv_handle_t *)&server->loaded, NULL);
 }
@@ -84,8 +86,17 @@ static void on_signal(uv_signal_t *handle, int number) {
     server->api.phase = API_DRAINING;
     server->drain_deadline_ms = clock_steady_ms() + (double)timeout_ms;
     uv_timer_start(&server->drain_timer, on_drain_timeout, timeout_ms, 0);
+    cameras_stop(server->api.cameras);
     http_end_keep_alive(server->http);
     service_drain(server->api.service, on_drained, server);
+}
+
+// While the model loads, the file is yet to be read anyway.
+static void on_hangup(uv_signal_t *handle, int number) {
+    (void)number;
+    const struct server *server = handle->loop->data;
+    if (server->api.phase == API_READY)
+        cameras_reload(server->api.cameras);
 }
 
 // Closes a server that never became ready.
@@ -98,16 +109,21 @@ static void on_loaded(uv_async_t *handle) {
     struct server *server = handle->loop->data;
     struct api *api = &server->api;
     uv_thread_join(&server->loader);
-    if (server->engine) {
-        struct service_config config = {
-            .engine = server->engine, .state = api->config->state, .limits = api->config->service};
+    if (server->engine)
+        api->cameras = cameras_create(&server->loop, &api->config->cameras, &server->status);
+    if (api->cameras) {
+        struct service_config config = {.engine = server->engine,
+                                        .state = api->config->state,
+                                        .limits = api->config->service,
+                                        .sources = cameras_keeper(api->cameras)};
         api->service = service_create(&server->loop, &config, &server->status);
     }
     const char *webhook = api->config->webhook;
     if (api->service && webhook)
         server->webhook =
             webhook_create(&server->loop, service_events(api->service), webhook, &server->status);
-    if (!api->service || (webhook && !server->webhook)) {
+    if (!api->service || (webhook && !server->webhook) ||
+        !cameras_start(api->cameras, api->service, engine_info(server->engine), &server->status)) {
         give_up(server);
         return;
     }
@@ -145,6 +161,9 @@ static void start(struct server *server) {
         uv_signal_init(&server->loop, &server->signals[i]);
         uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
     }
+    uv_signal_init(&server->loop, &server->hangup);
+    if (config->cameras.file)
+        uv_signal_start(&server->hangup, on_hangup, SIGHUP);
 
     struct http_app app = {routes_admit, routes_handle, &server->api};
     server->http = http_create(&server->loop, config->socket, &config->http, app, &server->status);
@@ -177,6 +196,7 @@ bool server_run(const struct server_config *config, struct status *status) {
     assert(error == 0); // every handle was closed
     (void)error;
 
+    cameras_destroy(server.api.cameras);
     engine_destroy(server.engine);
     *status = server.status;
     return server.api.model != NULL; // it was ready once

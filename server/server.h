@@ -2,6 +2,7 @@
 // on SIGTERM or SIGINT it finishes what it has accepted before it returns.
 #pragma once
 
+#include "server/cameras.h"
 #include "server/http.h"
 #include "server/origin.h"
 #include "sessions/service.h"
@@ -14,6 +15,7 @@ struct server_config {
     struct http_limits http;
     struct service_limits service;
     size_t max_image_bytes, max_video_bytes, max_json_bytes;
+    struct cameras_config cameras;
     int drain_timeout_s;
     int max_subscribers, heartbeat_ms; // of streams of events
     const char *webhook;               // a URL that has passed webhook_check_url, or NULL
@@ -25,7 +27,8 @@ struct server_config {
     const void *context;
 };
 
-// Serves on the calling thread until it is told to stop. Fails if the model or the store cannot be
-// opened. Work that cannot be interrupted is not waited for: the process ends, with status 0 if it
-// is stopped while loading and 1 if frames are still running after `drain_timeout_s`.
+// Serves on the calling thread until it is told to stop. Fails if the model, the store or the
+// cameras file cannot be opened. Work that cannot be interrupted is not waited for: the process
+// ends, with status 0 if it is stopped while loading and 1 if frames are still running after
+// `drain_timeout_s`.
 bool server_run(const struct server_config *config, struct status *status);

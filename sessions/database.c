@@ -62,6 +62,7 @@ enum query {
     COMMIT,
     LOAD,
     LOAD_EXPIRED,
+    NEXT_LASTING,
     COUNT,
     INSERT,
     UPDATE,
@@ -92,6 +93,8 @@ static const char *const queries[QUERY_COUNT] = {
     [COMMIT] = "COMMIT",
     [LOAD] = "SELECT expires_at, epoch, version, state FROM sessions WHERE " KEY,
     [LOAD_EXPIRED] = "SELECT expires_at FROM expired WHERE " KEY,
+    [NEXT_LASTING] = "SELECT owner, id FROM sessions WHERE expires_at = :never"
+                     " AND (owner, id) > (:owner, :id) ORDER BY owner, id LIMIT 1",
     [COUNT] = "SELECT count(*) FROM sessions WHERE expires_at > :now",
     [INSERT] =
         "INSERT INTO sessions VALUES (NULL, :owner, :id, :epoch, :version, :expires_at, :state)",
@@ -151,6 +154,7 @@ static int bind_parameter(sqlite3_stmt *statement, int index, const struct store
         {":version", op->record.version},
         {":expires_at", op->record.expires_at_ms},
         {":now", op->now_ms},
+        {":never", STORE_NEVER},
         {":serial", op->serial},
         {":limit", op->limit},
         {":replies_kept", SERVICE_RETRY_FRAMES},
@@ -242,6 +246,19 @@ static void load(struct database *database, struct store_op *op) {
     read_blob(row, 3, &op->state, &op->status);
 }
 
+static void load_next_lasting(struct database *database, struct store_op *op) {
+    sqlite3_stmt *row = first_row(database, NEXT_LASTING, op);
+    const unsigned char *owner = row ? sqlite3_column_text(row, 0) : NULL;
+    const unsigned char *id = owner ? sqlite3_column_text(row, 1) : NULL;
+    if (!id) {
+        FAIL(&op->status, STATUS_NOT_FOUND, "there are no more sessions that never expire");
+        return;
+    }
+    snprintf(op->key.owner, sizeof op->key.owner, "%s", owner);
+    snprintf(op->key.id, sizeof op->key.id, "%s", id);
+    load(database, op);
+}
+
 static void create(struct database *database, struct store_op *op) {
     struct status absence;
     if (find(database, op, &absence)) {
@@ -320,10 +337,15 @@ static const struct {
     void (*run)(struct database *database, struct store_op *op);
     bool writes;
 } verbs[] = {
-    [STORE_LOAD] = {load, false},    [STORE_CREATE] = {create, true},
-    [STORE_COMMIT] = {commit, true}, [STORE_TOUCH] = {touch, true},
-    [STORE_DELETE] = {erase, true},  [STORE_READ_REPLY] = {read_reply, false},
-    [STORE_LIST] = {list, false},    [STORE_SWEEP] = {sweep, true},
+    [STORE_LOAD_NEXT_LASTING] = {load_next_lasting, false},
+    [STORE_LOAD] = {load, false},
+    [STORE_CREATE] = {create, true},
+    [STORE_COMMIT] = {commit, true},
+    [STORE_TOUCH] = {touch, true},
+    [STORE_DELETE] = {erase, true},
+    [STORE_READ_REPLY] = {read_reply, false},
+    [STORE_LIST] = {list, false},
+    [STORE_SWEEP] = {sweep, true},
 };
 
 void database_run(struct database *database, struct store_op *const *ops, int count) {

@@ -6,6 +6,8 @@
 #include "sessions/json.h"
 
 static json_t *describe_time(int64_t utc_ms) {
+    if (utc_ms == STORE_NEVER)
+        return json_null();
     char text[JSON_TIME_SIZE];
     json_format_time(utc_ms, text);
     return json_string(text);

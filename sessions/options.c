@@ -10,9 +10,17 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/redact.h"
 #include "sessions/json.h"
 
-enum option_type { OPTION_LABELS, OPTION_REGIONS, OPTION_INTEGER, OPTION_NUMBER, OPTION_CHOICE };
+enum option_type {
+    OPTION_LABELS,
+    OPTION_REGIONS,
+    OPTION_INTEGER,
+    OPTION_NUMBER,
+    OPTION_URL,
+    OPTION_CHOICE
+};
 
 struct option_row {
     const char *name;
@@ -41,6 +49,8 @@ static const struct option_row rows[] = {
     {FIELD(ttl_s), OPTION_INTEGER, 1, 365 * 86400, .fallback = 86400},
     {FIELD(zones), OPTION_REGIONS, .region = REGION_ZONE},
     {FIELD(lines), OPTION_REGIONS, .region = REGION_LINE},
+    {FIELD(source), .type = OPTION_URL},
+    {FIELD(max_fps), OPTION_NUMBER, 0.001, 1000, .fallback = OPTIONS_DEFAULT_MAX_FPS},
 };
 
 enum { LABEL_COMPARED = 48, LABELS_SUGGESTED = 3, LIST_SIZE = 256 };
@@ -73,6 +83,8 @@ static bool fail_value(const struct option_row *row, struct status *status) {
         return FAIL(status, STATUS_INVALID, "%s must be a list of one or more labels", row->name);
     if (row->type == OPTION_REGIONS)
         return FAIL(status, STATUS_INVALID, "%s must be a list in JSON", row->name);
+    if (row->type == OPTION_URL)
+        return FAIL(status, STATUS_INVALID, "%s must be a URL", row->name);
     if (row->type != OPTION_CHOICE)
         return FAIL(status, STATUS_INVALID, "%s must be a %snumber from %.9g to %.9g", row->name,
                     row->type == OPTION_INTEGER ? "whole " : "", row->low, row->high);
@@ -102,7 +114,7 @@ static json_t *value_of_text(const struct option_row *row, const char *text) {
         return split_list(text);
     if (row->type == OPTION_REGIONS)
         return json_loads(text, JSON_REJECT_DUPLICATES, NULL);
-    if (row->type == OPTION_CHOICE)
+    if (row->type == OPTION_CHOICE || row->type == OPTION_URL)
         return json_string(text);
     char *end = NULL;
     double number = strtod(text, &end);
@@ -182,6 +194,18 @@ static bool set_labels(struct options *options, const struct option_row *row, co
     return true;
 }
 
+// A client may send back the options that it was shown, in which the password is hidden.
+static bool set_source(struct options *options, const char *text, struct status *status) {
+    struct url url;
+    char shown[URL_SIZE];
+    redact_urls(options->source, shown, sizeof shown);
+    if (!url_parse(&url, text, status))
+        return FAIL_AT(status, "source");
+    if (strcmp(text, shown) != 0)
+        snprintf(options->source, sizeof options->source, "%s", text);
+    return true;
+}
+
 static void put_number(struct options *options, const struct option_row *row, double number) {
     void *field = (char *)options + row->offset;
     if (row->type == OPTION_NUMBER)
@@ -201,6 +225,8 @@ static void reset(struct options *options, const struct option_row *row,
         memset(options->classes, true, (size_t)model->class_count);
     else if (row->type == OPTION_REGIONS)
         regions_of(options, row)->count = 0;
+    else if (row->type == OPTION_URL)
+        options->source[0] = '\0';
     else
         put_number(options, row,
                    isnan(row->fallback) ? round_to(model->min_score, 6) : row->fallback);
@@ -213,6 +239,9 @@ static bool set(struct options *options, const struct option_row *row, const jso
         return set_labels(options, row, value, model, strict, status);
     if (row->type == OPTION_REGIONS)
         return regions_parse(regions_of(options, row), row->region, value, status);
+    if (row->type == OPTION_URL)
+        return json_is_string(value) ? set_source(options, json_string_value(value), status)
+                                     : fail_value(row, status);
     if (row->type == OPTION_CHOICE) {
         for (int i = 0; json_is_string(value) && row->choices[i]; i++) {
             if (strcmp(row->choices[i], json_string_value(value)) == 0) {
@@ -255,6 +284,8 @@ static bool apply(struct options *options, const json_t *changes, enum options_s
         else if (!set(&changed, row, value, model, strict, status))
             return false;
     }
+    if (!(changed.given & bit_of(find_row("mode", scope, status))))
+        changed.mode = changed.source[0] ? MODE_LIVE : MODE_ORDERED;
     *options = changed;
     return true;
 }
@@ -283,6 +314,8 @@ static json_t *get(const struct options *options, const struct option_row *row,
         return regions_describe(field);
     if (!(options->given & bit_of(row)))
         return json_null();
+    if (row->type == OPTION_URL)
+        return json_string(field);
     json_t *labels = json_array();
     for (int i = 0; i < model->class_count; i++)
         if (options->classes[i])
@@ -300,7 +333,9 @@ static json_t *describe(const struct options *options, uint32_t chosen,
 }
 
 json_t *options_describe(const struct options *options, const struct engine_info *model) {
-    return describe(options, UINT32_MAX, model);
+    struct options shown = *options;
+    redact_urls(options->source, shown.source, sizeof shown.source);
+    return describe(&shown, UINT32_MAX, model);
 }
 
 json_t *options_save(const struct options *options, const struct engine_info *model) {

@@ -7,9 +7,10 @@
 #include <jansson.h>
 
 #include "engine/engine.h"
+#include "proto/url.h"
 #include "sessions/regions.h"
 
-enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024 };
+enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024, OPTIONS_DEFAULT_MAX_FPS = 10 };
 
 enum tracker_kind { TRACKER_MATCH, TRACKER_IOU };
 enum keyframe_rule { KEYFRAMES_ALL };
@@ -23,7 +24,8 @@ enum options_scope { OPTIONS_SESSION, OPTIONS_IMAGE };
 struct options {
     uint32_t given;                    // a bit for each option that is not left to its default
     bool classes[OPTIONS_MAX_CLASSES]; // by class index: whether to report it
-    double min_score, fps;
+    double min_score, fps, max_fps;
+    char source[URL_SIZE]; // empty for none; with its password
     int lost_ms, max_tracks, size, ttl_s;
     int tracker;   // enum tracker_kind
     int keyframes; // enum keyframe_rule
@@ -46,7 +48,7 @@ void options_init(struct options *options, const struct engine_info *model);
 bool options_apply(struct options *options, const json_t *changes, enum options_scope scope,
                    const struct engine_info *model, struct status *status);
 
-// Every option in force, as a new object; NULL if memory runs out.
+// Every option in force, as a new object with no password; NULL if memory runs out.
 json_t *options_describe(const struct options *options, const struct engine_info *model);
 
 // The same with only the options that were given, which is what a session stores.

@@ -12,8 +12,8 @@
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
-#include "sessions/preview.h"
 #include "sessions/lock.h"
+#include "sessions/preview.h"
 #include "sessions/session.h"
 
 enum {
@@ -67,6 +67,7 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
     json_object_seed(0); // before any thread makes JSON
     service->engine = config->engine;
     service->replay = config->replay;
+    service->sources = config->sources;
     service->model = engine_info(config->engine);
     service->limits = with_defaults(config->limits);
     uv_timer_init(loop, &service->timer);
@@ -118,14 +119,17 @@ static void set_key(struct ticket *ticket, const char *owner, const char *id) {
     snprintf(ticket->key.id, sizeof ticket->key.id, "%s", id);
 }
 
+bool service_check_id(const char *id, struct status *status) {
+    return is_id(id) || FAIL(status, STATUS_INVALID,
+                             "a session id is 1 to %d letters, digits, dots, underscores and "
+                             "hyphens, and not only "
+                             "dots",
+                             SERVICE_MAX_NAME);
+}
+
 static bool check_key(struct ticket *ticket, const char *owner, const char *id) {
-    if (!is_id(id)) {
-        FAIL(&ticket->reply.status, STATUS_INVALID,
-             "a session id is 1 to %d letters, digits, dots, underscores and hyphens, and not only "
-             "dots",
-             SERVICE_MAX_NAME);
+    if (!service_check_id(id, &ticket->reply.status))
         return blame(ticket, "invalid_session_id");
-    }
     set_key(ticket, owner, id);
     return true;
 }
@@ -186,6 +190,7 @@ void service_delete(struct service *service, const char *owner, const char *id,
 }
 
 static bool check_claim(struct ticket *frame, const struct frame_request *given) {
+    frame->from_source = given->from_source;
     return order_claim_init(&frame->claim, given, &frame->reply.status) ||
            blame(frame, "invalid_parameter");
 }

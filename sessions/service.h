@@ -38,12 +38,27 @@ struct service_limits {
     size_t event_bytes; // of the history of events; 16 MiB
 };
 
+struct reply;
+
+// Whoever reads the sessions' sources. A service without one takes no `source`.
+struct source_keeper {
+    // A PUT is about to be committed with this source. May refuse it, in `reply`.
+    bool (*admit)(void *context, const char *owner, const char *id, const char *url,
+                  struct reply *reply);
+    // Follows the commit of every PUT and DELETE, whether or not it succeeded, with the options in
+    // force, or NULL if there is no session.
+    void (*settled)(void *context, const char *owner, const char *id,
+                    const struct options *options);
+    void *context;
+};
+
 struct service_config {
     struct engine *engine; // borrowed until service_destroy; nobody else may run it
     // "memory", a folder for SQLite, or NULL for $XDG_STATE_HOME/visd or ~/.local/state/visd.
     const char *state;
     const char *replay; // a folder as in engine/replay.h, or NULL; borrowed
     struct service_limits limits;
+    struct source_keeper sources;
 };
 
 // The answer to a request. It is freed when the callback returns; to keep `json` or `result`, copy
@@ -81,6 +96,7 @@ struct frame_request {
     int64_t after;                   // hold this frame until that one is done
     const char *restart;             // a camera's boot token, or NULL
     const struct service_lock *lock; // the writer's, if it holds one
+    bool from_source; // a session with a source takes only these frames, and no other takes any
 };
 
 // Reads one parameter of a frame: frame, time_ms, after or restart, whose text is borrowed. Fails,
@@ -114,6 +130,12 @@ struct events *service_events(const struct service *service);
 bool service_reserve(struct service *service, size_t bytes, struct status *status);
 void service_charge(struct service *service, size_t bytes);
 void service_release(struct service *service, size_t bytes);
+
+// Tells the source keeper of each stored session that has a source.
+void service_resume_sources(struct service *service);
+
+// Whether a session may have this name. Safe on any thread.
+bool service_check_id(const char *id, struct status *status);
 
 // Creates a session or changes its options; `changes` is as in options.h, or NULL. A NULL `id` has
 // one generated. Answers with {id, epoch, options, last_frame, frames, counts, expires_at}.

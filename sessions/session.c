@@ -68,6 +68,23 @@ static void load(struct session *session) {
     store_submit(session->service->store, &session->load);
 }
 
+static void tell_source_keeper(const struct ticket *ticket, bool is_there) {
+    const struct source_keeper *keeper = &ticket->service->sources;
+    if (keeper->settled && ticket->kind != TICKET_FRAME)
+        keeper->settled(keeper->context, ticket->key.owner, ticket->key.id,
+                        is_there ? &ticket->session->state.options : NULL);
+}
+
+static bool admit_source(struct ticket *put) {
+    const struct source_keeper *keeper = &put->service->sources;
+    const char *url = put->next.options.source;
+    if (!*url || strcmp(url, put->session->state.options.source) == 0)
+        return true;
+    return keeper->admit
+               ? keeper->admit(keeper->context, put->key.owner, put->key.id, url, &put->reply)
+               : FAIL(&put->reply.status, STATUS_INVALID, "only the daemon takes a source");
+}
+
 static void committed(struct ticket *ticket) {
     struct session *session = ticket->session;
     struct store_op *op = &ticket->op;
@@ -77,6 +94,7 @@ static void committed(struct ticket *ticket) {
         result_fini(&ticket->reply.result);
         state_fini(&ticket->next);
         thumbnails_fini(&ticket->cuts);
+        tell_source_keeper(ticket, exists(session));
         session->busy = session->loaded = false;
         session_advance(session);
         return;
@@ -97,10 +115,13 @@ static void committed(struct ticket *ticket) {
     } else {
         ticket_fail_store(ticket, &op->status);
     }
+    tell_source_keeper(ticket, exists(session));
     finish_head(ticket);
 }
 
 static int64_t expiry_of(const struct state *state) {
+    if (state->options.source[0])
+        return STORE_NEVER;
     return clock_utc_ms() + (int64_t)state->options.ttl_s * 1000;
 }
 
@@ -196,6 +217,13 @@ static void serve_past_frame(struct session *session, struct ticket *frame) {
 }
 
 static void serve_frame(struct session *session, struct ticket *frame) {
+    if (frame->from_source != (session->state.options.source[0] != '\0')) {
+        FAIL(&frame->reply.status, STATUS_CONFLICT,
+             "a session takes frames from its source or from clients, not both; set source to "
+             "null, or use another session");
+        frame->reply.code = "has_source";
+        return;
+    }
     switch (order_judge(&session->state.order, &frame->claim)) {
     case ORDER_NEXT:
     case ORDER_RESTART:
@@ -247,7 +275,8 @@ static void serve_put(struct session *session, struct ticket *put) {
                             &next->census, status);
     record->expires_at_ms = expiry_of(next);
     if (ok && state_encode(next, model, &put->op.state, status) &&
-        json_write(describe_session(put->key.id, record, next, model), &put->reply.json, status)) {
+        json_write(describe_session(put->key.id, record, next, model), &put->reply.json, status) &&
+        admit_source(put)) {
         session->busy = true;
         ticket_store(put, put->reply.created ? STORE_CREATE : STORE_COMMIT, committed);
     }
@@ -259,6 +288,7 @@ static void deleted(struct ticket *ticket) {
     if (ticket->op.status.code != STATUS_UNAVAILABLE) {
         thumbnails_forget(&ticket->service->thumbnails, ticket->session->record.epoch);
         preview_end(ticket->service, &ticket->key);
+        tell_source_keeper(ticket, false);
     }
     if (!ticket_has_failed(ticket))
         announce_end(ticket->service, &ticket->key, "deleted");

@@ -15,6 +15,8 @@ struct store_key {
 
 // Orders two of struct store_key, as tsearch asks.
 int store_key_compare(const void *first, const void *second);
+// The expiry of a session that lasts until it is deleted.
+#define STORE_NEVER INT64_MAX
 
 struct store_record {
     int64_t epoch;   // drawn when the session is created, so a namesake is never mistaken for it
@@ -26,6 +28,8 @@ struct store_record {
 enum store_verb {
     // Fills in `record` and `state`, or fails with STATUS_NOT_FOUND or STATUS_EXPIRED.
     STORE_LOAD,
+    // Sets `key` to the next one whose session never expires, and loads that.
+    STORE_LOAD_NEXT_LASTING,
     // Writes `record` and `state`. Fails with STATUS_CONFLICT if the session exists and has not
     // expired, and with STATUS_TOO_LARGE at max_sessions. Sets `replaced` if it took the place of
     // one that had expired and was not yet swept.

@@ -13,6 +13,7 @@ struct service {
     const char *replay;
     const struct engine_info *model;
     struct service_limits limits;
+    struct source_keeper sources;
     struct store *store;
     struct events *events;
     struct workers *pool;    // prepares and tracks frames
@@ -70,6 +71,7 @@ struct ticket {
     struct image_info info;
     struct order_claim claim;
     bool restarts; // it is expected to begin a new numbering
+    bool from_source;
     bool has_digest;
     struct digest digest;
     struct options options; // as they were when it was prepared

@@ -243,7 +243,6 @@ def test_a_playlist_reads_files_but_not_the_network(blobs: Program, tmp_path: Pa
         for parts in [(url,), ("part.ts", url), ("part.ts", "gone.ts")]:
             write_playlist(*parts)
             blobs.run("track", playlist, status=1)
-        assert "not a URL" in blobs.run("track", url, status=1).stderr
         assert select.select([listener], [], [], 0)[0] == []
 
 

@@ -48,7 +48,8 @@ Test(options, text_is_read_by_type_and_null_resets) {
     expect_equal(options_describe(&options, &model),
                  "{'classes': null, 'min_score': 0.6, 'tracker': 'iou', 'fps': 29.97, "
                  "'lost_ms': 2000, 'max_tracks': 256, 'size': 320, 'keyframes': 'all', "
-                 "'mask': 'rle', 'mode': 'ordered', 'zones': [], 'lines': [], 'ttl_s': 86400}");
+                 "'mask': 'rle', 'mode': 'ordered', 'zones': [], 'lines': [], 'ttl_s': 86400, "
+                 "'source': null, 'max_fps': 10}");
     json_decref(changes);
 }
 
