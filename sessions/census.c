@@ -34,8 +34,8 @@ static bool has_regions(const struct options *options) {
 }
 
 static bool make_room(struct census *census, int visitors, int totals, struct status *status) {
-    census->visitors = malloc(((size_t)visitors + 1) * sizeof *census->visitors);
-    census->totals = malloc(((size_t)totals + 1) * sizeof *census->totals);
+    census->visitors = calloc((size_t)visitors + 1, sizeof *census->visitors);
+    census->totals = calloc((size_t)totals + 1, sizeof *census->totals);
     return (census->visitors && census->totals) || FAIL_MEMORY(status);
 }
 

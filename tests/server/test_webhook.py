@@ -91,6 +91,16 @@ def test_failures_are_retried_and_refusals_dropped(blobs: Program, receiver: Rec
     assert "sesame" not in told
 
 
+def test_a_receiver_that_goes_away_is_waited_for(blobs: Program, receiver: Receiver) -> None:
+    receiver.answers = [204, HANG_UP, HANG_UP, HANG_UP]  # libcurl itself tries a second connection
+    with serve(blobs, "--webhook", receiver.url) as daemon:
+        for session in "ab":
+            daemon.create(session)
+            daemon.delete(session)
+        wait_for(lambda: "went through" in daemon.log())
+    assert "".join(event["session"] for event in receiver.events) == "abbbb"
+
+
 def test_a_stalled_receiver_holds_up_nothing_and_learns_its_loss(
     blobs: Program, receiver: Receiver
 ) -> None:
