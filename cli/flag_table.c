@@ -23,6 +23,8 @@ const struct flag flag_table[] = {
      .help = "lets --host be one that other machines reach; they need no key"},
     {"allow-host", "NAME", FIELD(LIST, allow_host), COMMAND_SERVE,
      .help = "a name that clients may use besides localhost, such as a proxy's; may be repeated"},
+    {"cors-origin", "ORIGIN", FIELD(LIST, cors_origin), COMMAND_SERVE,
+     .help = "a site whose pages may use the API, such as https://example.com; may be repeated"},
     {"state", "DIR|memory", FIELD(TEXT, state), COMMAND_SERVE,
      .help = "where sessions are kept (default: visd in $XDG_STATE_HOME or ~/.local/state)"},
     {"webhook", "URL", FIELD(TEXT, webhook), COMMAND_SERVE,

@@ -38,16 +38,23 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
     struct serving serving = {.flags = flags};
     if (flags->webhook && !webhook_check_url(flags->webhook, status))
         return EXIT_WRONG_CALL;
+    struct origin_policy origins = {.own_name = flags->host,
+                                    .names = flags->allow_host.items,
+                                    .name_count = flags->allow_host.count,
+                                    .cors_origins = flags->cors_origin.items,
+                                    .cors_origin_count = flags->cors_origin.count};
+    if (!origin_check_policy(&origins, status))
+        return EXIT_WRONG_CALL;
     if (!listener_open(&serving.listener, flags->host, (int)flags->port, flags->allow_remote,
                        status))
         return status->code == STATUS_FORBIDDEN ? EXIT_WRONG_CALL : EXIT_FAILED;
+    origins.any_address = !serving.listener.is_loopback;
+    if (origin_is_listed(&origins, "*"))
+        log_warning("with --cors-origin '*', any page that you open can use every session");
 
     struct server_config config = {
         .socket = serving.listener.socket,
-        .origins = {.any_address = !serving.listener.is_loopback,
-                    .own_name = flags->host,
-                    .names = flags->allow_host.items,
-                    .name_count = flags->allow_host.count},
+        .origins = origins,
         .state = flags->state,
         .http = {.max_connections = (int)flags->max_connections,
                  .idle_timeout_s = (int)flags->idle_timeout_s,

@@ -1,9 +1,4 @@
 // The routes that describe the daemon itself.
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
-#include "base/file.h"
 #include "base/version.h"
 #include "server/handlers.h"
 
@@ -47,18 +42,6 @@ static json_t *describe_limits(const struct api *api) {
     // clang-format on
 }
 
-// The second number in statm is the resident pages.
-static json_t *describe_memory(void) {
-    struct buffer text = {0};
-    struct status ignored;
-    const char *space =
-        file_read("/proc/self/statm", 256, &text, &ignored) ? strchr((char *)text.data, ' ') : NULL;
-    json_t *bytes =
-        space ? json_integer(strtoll(space, NULL, 10) * sysconf(_SC_PAGESIZE)) : json_null();
-    buffer_fini(&text);
-    return bytes;
-}
-
 void handle_info(const struct call *call) {
     const struct engine_info *model = call->api->model;
     struct options defaults;
@@ -71,7 +54,7 @@ void handle_info(const struct call *call) {
                                   "device", model->device,
                                   "precision", model->precision,
                                   "threads", model->threads,
-                                  "resident_bytes", describe_memory(),
+                                  "resident_bytes", json_integer((json_int_t)metrics_resident_bytes()),
                                   "defaults", options_describe(&defaults, model),
                                   "limits", describe_limits(call->api)));
     // clang-format on

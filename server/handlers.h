@@ -29,6 +29,9 @@ void handle_readiness(const struct call *call);
 void handle_info(const struct call *call);
 void handle_classes(const struct call *call);
 
+// metrics.c
+void handle_metrics(const struct call *call);
+
 // handle_sessions.c
 void handle_session_put(const struct call *call);
 void handle_session_get(const struct call *call);

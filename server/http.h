@@ -30,6 +30,8 @@ struct body_limit {
 struct http_app {
     void (*admit)(struct request *request, void *context);
     void (*handle)(struct request *request, void *context);
+    // Any answer is about to leave, and may still be given headers.
+    void (*sending)(struct request *request, int code, void *context);
     void *context;
 };
 

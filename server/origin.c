@@ -41,6 +41,36 @@ static bool is_same_origin(const char *host, const char *origin) {
     return strncmp(origin, "https://", 8) == 0 && strcasecmp(origin + 8, host) == 0;
 }
 
+bool origin_is_listed(const struct origin_policy *policy, const char *origin) {
+    for (int i = 0; i < policy->cors_origin_count; i++)
+        if (strcmp(policy->cors_origins[i], "*") == 0 ||
+            strcasecmp(policy->cors_origins[i], origin) == 0)
+            return true;
+    return false;
+}
+
+static bool is_origin(const char *text) {
+    const char *host = strstr(text, "://");
+    char name[NI_MAXHOST];
+    if (!host || host == text || strpbrk(host + 3, "/*,?#@ ") || !split_host(host + 3, name))
+        return false;
+    const char *port = strrchr(text, ':');
+    return !(strncasecmp(text, "http:", 5) == 0 && strcmp(port, ":80") == 0) &&
+           !(strncasecmp(text, "https:", 6) == 0 && strcmp(port, ":443") == 0);
+}
+
+bool origin_check_policy(const struct origin_policy *policy, struct status *status) {
+    for (int i = 0; i < policy->cors_origin_count; i++) {
+        const char *origin = policy->cors_origins[i];
+        if (strcmp(origin, "*") != 0 && !is_origin(origin))
+            return FAIL(status, STATUS_INVALID,
+                        "--cors-origin: \"%.200s\" is not one origin, such as https://example.com "
+                        "or http://localhost:5173: it has no path, final slash or default port",
+                        origin);
+    }
+    return true;
+}
+
 bool origin_check(const struct origin_policy *policy, const char *host, const char *origin,
                   struct status *status) {
     char name[NI_MAXHOST];
@@ -49,8 +79,10 @@ bool origin_check(const struct origin_policy *policy, const char *host, const ch
                     "the Host \"%.200s\" is not served here; use localhost, or give its name, "
                     "without the port, to --allow-host",
                     host);
-    if (origin && !(host && is_same_origin(host, origin)))
+    if (origin && !(host && is_same_origin(host, origin)) && !origin_is_listed(policy, origin))
         return FAIL(status, STATUS_FORBIDDEN,
-                    "pages from the Origin \"%.200s\" may not use this daemon", origin);
+                    "pages from the Origin \"%.200s\" may not use this daemon, unless it is given "
+                    "to --cors-origin",
+                    origin);
     return true;
 }

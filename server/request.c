@@ -163,6 +163,7 @@ void request_add_header(struct request *request, const char *name, const char *v
 }
 
 static enum MHD_Result send_reply(struct request *request) {
+    request->http->app.sending(request, request->code, request->http->app.context);
     if (!request->http->keep_alive)
         request_add_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
     request->connection->uploading = false;

@@ -9,6 +9,7 @@
 
 #include "base/macros.h"
 #include "base/version.h"
+#include "server/cors.h"
 #include "server/handlers.h"
 
 enum route_trait {
@@ -46,6 +47,7 @@ static const struct route routes[] = {
     {"POST", "/v1/segment", handle_segment, TAKES_IMAGE | TAKES_QUERY},
     {"GET", "/v1/classes", handle_classes, 0},
     {"GET", "/v1/info", handle_info, 0},
+    {"GET", "/metrics", handle_metrics, ANY_PHASE},
     {"GET", "/healthz", handle_health, ANY_PHASE},
     {"GET", "/readyz", handle_readiness, 0},
     {"GET", "/", handle_index, 0},
@@ -141,16 +143,22 @@ static bool path_matches(const char *pattern, const char *path) {
     return *path == '\0';
 }
 
-// Returns the route, or answers 404 or 405.
-static const struct route *find_route(struct request *request) {
-    const char *path = request_path(request), *method = request_method(request);
+static const struct route *match_route(const struct request *request) {
+    const char *method = request_method(request);
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method; // the body is left out later
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
+        if (strcmp(route->method, wanted) == 0 && path_matches(route->path, request_path(request)))
+            return route;
+    return NULL;
+}
+
+// Answers 404 or 405.
+static void refuse_route(struct request *request) {
+    const char *path = request_path(request), *method = request_method(request);
     char allowed[64] = "";
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
         if (!path_matches(route->path, path))
             continue;
-        if (strcmp(route->method, wanted) == 0)
-            return route;
         size_t length = strlen(allowed);
         snprintf(allowed + length, sizeof allowed - length, "%s%s%s", length > 0 ? ", " : "",
                  route->method, strcmp(route->method, "GET") == 0 ? ", HEAD" : "");
@@ -158,14 +166,13 @@ static const struct route *find_route(struct request *request) {
     if (!allowed[0]) {
         problem_refuse(request, STATUS_NOT_FOUND, "route_not_found",
                        "there is no route %.200s; GET / lists them", path);
-        return NULL;
+        return;
     }
     struct status status;
     status_set(&status, STATUS_INVALID, "%.200s takes %s, not %.20s", path, allowed, method);
     struct problem problem = {.status = &status, .code = "method_not_allowed", .http_status = 405};
     problem_send(request, &problem);
     request_add_header(request, "Allow", allowed);
-    return NULL;
 }
 
 // Returns the route of a request that passes every check, and answers any other.
@@ -179,9 +186,13 @@ static const struct route *resolve(struct resolution *resolution, struct request
         call_refuse(call, &resolution->status, NULL);
         return NULL;
     }
-    const struct route *route = find_route(request);
-    if (!route)
+    if (cors_answer_preflight(request))
         return NULL;
+    const struct route *route = match_route(request);
+    if (!route) {
+        refuse_route(request);
+        return NULL;
+    }
 
     bool gated = !(route->traits & ANY_PHASE);
     if (gated && api->phase == API_LOADING)
@@ -213,4 +224,13 @@ void routes_handle(struct request *request, void *context) {
     const struct route *route = resolve(&resolution, request, context);
     if (route)
         route->handle(&resolution.call);
+}
+
+void routes_sending(struct request *request, int code, void *context) {
+    static const struct route other = {.method = "other", .path = "other"};
+    struct api *api = context;
+    const struct route *route = match_route(request);
+    route = route ? route : &other;
+    metrics_count_request(&api->requests, route->method, route->path, code);
+    cors_add_headers(request, &api->config->origins);
 }

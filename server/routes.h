@@ -2,6 +2,7 @@
 // them. Belongs to the loop's thread.
 #pragma once
 
+#include "server/metrics.h"
 #include "server/server.h"
 
 enum api_phase { API_LOADING, API_READY, API_DRAINING };
@@ -14,8 +15,10 @@ struct api {
     const struct engine_info *model; // NULL while loading
     struct service *service;         // NULL while loading
     struct cameras *cameras;         // NULL while loading
+    struct request_counts requests;
 };
 
-// The two halves of a struct http_app, whose context is a struct api.
+// The parts of a struct http_app, whose context is a struct api.
 void routes_admit(struct request *request, void *context);
 void routes_handle(struct request *request, void *context);
+void routes_sending(struct request *request, int code, void *context);

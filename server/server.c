@@ -165,7 +165,7 @@ static void start(struct server *server) {
     if (config->cameras.file)
         uv_signal_start(&server->hangup, on_hangup, SIGHUP);
 
-    struct http_app app = {routes_admit, routes_handle, &server->api};
+    struct http_app app = {routes_admit, routes_handle, routes_sending, &server->api};
     server->http = http_create(&server->loop, config->socket, &config->http, app, &server->status);
     if (!server->http) {
         close_handles(server);

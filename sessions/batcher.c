@@ -7,7 +7,7 @@
 #include "sessions/link.h"
 
 static void run_engine(void *context, void *const *tickets, int count) {
-    const struct service *service = context;
+    struct service *service = context;
     struct engine_job *jobs[WORKERS_MAX_BATCH];
     for (int i = 0; i < count; i++)
         jobs[i] = &((struct ticket *)tickets[i])->job;
@@ -17,6 +17,7 @@ static void run_engine(void *context, void *const *tickets, int count) {
     else
         engine_run(service->engine, jobs, count);
     double model_ms = clock_steady_ms() - start_ms;
+    statistics_count_batch(&service->statistics, count, model_ms);
 
     for (int i = 0; i < count; i++) {
         struct ticket *ticket = tickets[i];

@@ -125,7 +125,7 @@ static const char *const queries[QUERY_COUNT] = {
 struct database {
     sqlite3 *connection;
     sqlite3_stmt *statements[QUERY_COUNT];
-    int max_sessions;
+    int max_sessions, session_count;
     size_t max_reply_bytes, reply_bytes;
     struct status failure; // of the group being run
     bool was_failing;
@@ -335,29 +335,33 @@ static void sweep(struct database *database, struct store_op *op) {
 
 static const struct {
     void (*run)(struct database *database, struct store_op *op);
-    bool writes;
+    bool writes, recounts;
 } verbs[] = {
-    [STORE_LOAD_NEXT_LASTING] = {load_next_lasting, false},
-    [STORE_LOAD] = {load, false},
-    [STORE_CREATE] = {create, true},
-    [STORE_COMMIT] = {commit, true},
-    [STORE_TOUCH] = {touch, true},
-    [STORE_DELETE] = {erase, true},
-    [STORE_READ_REPLY] = {read_reply, false},
-    [STORE_LIST] = {list, false},
-    [STORE_SWEEP] = {sweep, true},
+    [STORE_LOAD_NEXT_LASTING] = {load_next_lasting, false, false},
+    [STORE_LOAD] = {load, false, false},
+    [STORE_CREATE] = {create, true, true},
+    [STORE_COMMIT] = {commit, true, false},
+    [STORE_TOUCH] = {touch, true, false},
+    [STORE_DELETE] = {erase, true, true},
+    [STORE_READ_REPLY] = {read_reply, false, false},
+    [STORE_LIST] = {list, false, false},
+    [STORE_SWEEP] = {sweep, true, true},
 };
 
 void database_run(struct database *database, struct store_op *const *ops, int count) {
-    bool writes = false;
-    for (int i = 0; i < count; i++)
+    bool writes = false, recounts = false;
+    for (int i = 0; i < count; i++) {
         writes |= verbs[ops[i]->verb].writes;
+        recounts |= verbs[ops[i]->verb].recounts;
+    }
 
     database->failure.code = STATUS_OK;
     execute(database, writes ? BEGIN_WRITE : BEGIN_READ, ops[0]);
     for (int i = 0; i < count; i++)
         verbs[ops[i]->verb].run(database, ops[i]);
     size_t reply_bytes = (size_t)read_integer(database, REPLY_BYTES, ops[0]);
+    int session_count =
+        recounts ? (int)read_integer(database, COUNT, ops[count - 1]) : database->session_count;
     execute(database, COMMIT, ops[0]);
 
     if (is_failing(database)) {
@@ -369,8 +373,13 @@ void database_run(struct database *database, struct store_op *const *ops, int co
         database->was_failing = true;
     } else if (writes) {
         database->reply_bytes = reply_bytes;
+        database->session_count = session_count;
         database->was_failing = false;
     }
+}
+
+int database_session_count(const struct database *database) {
+    return database->session_count;
 }
 
 size_t database_reply_bytes(const struct database *database) {

@@ -18,3 +18,6 @@ void database_run(struct database *database, struct store_op *const *ops, int co
 
 // The size of all the replies kept, as of the last write.
 size_t database_reply_bytes(const struct database *database);
+
+// As store_session_count.
+int database_session_count(const struct database *database);

@@ -70,6 +70,7 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
     service->sources = config->sources;
     service->model = engine_info(config->engine);
     service->limits = with_defaults(config->limits);
+    statistics_init(&service->statistics);
     uv_timer_init(loop, &service->timer);
     service->timer.data = service;
     if (start(service, loop, config->state, status))
@@ -100,6 +101,14 @@ const struct service_limits *service_limits(const struct service *service) {
 
 struct events *service_events(const struct service *service) {
     return service->events;
+}
+
+const struct statistics *service_statistics(const struct service *service) {
+    return &service->statistics;
+}
+
+int service_session_count(const struct service *service) {
+    return store_session_count(service->store);
 }
 
 static bool blame(struct ticket *ticket, const char *code) {

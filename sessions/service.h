@@ -12,6 +12,7 @@
 
 #include "sessions/events.h"
 #include "sessions/result.h"
+#include "sessions/statistics.h"
 
 // Sessions belong to an owner, and the ids of two owners never meet. This is the owner where
 // clients are not told apart.
@@ -123,6 +124,11 @@ const struct service_limits *service_limits(const struct service *service);
 
 // Where the sessions' events are published. Every subscriber must leave before service_destroy.
 struct events *service_events(const struct service *service);
+
+const struct statistics *service_statistics(const struct service *service);
+// Of all owners. Expiry, and what other processes do, shows within a second.
+int service_session_count(const struct service *service);
+size_t service_flight_bytes(const struct service *service);
 
 // Bytes that a caller holds, such as an upload or an unsent reply, count towards max_bytes too.
 // service_reserve fails with STATUS_UNAVAILABLE when there is no room now, and STATUS_TOO_LARGE

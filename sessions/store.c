@@ -20,6 +20,7 @@ struct store {
     struct workers *thread;
     bool in_memory;
     atomic_size_t reply_bytes;
+    atomic_int session_count;
     uv_timer_t timer;
     struct store_op sweep;
     bool sweeping;
@@ -45,6 +46,7 @@ static void run_group(void *context, void *const *subjects, int count) {
         ops[i] = subjects[i];
     database_run(store->database, ops, count);
     store->reply_bytes = database_reply_bytes(store->database);
+    store->session_count = database_session_count(store->database);
 }
 
 static void finish(void *subject) {
@@ -147,4 +149,8 @@ void store_close(struct store *store) {
 
 size_t store_memory_bytes(const struct store *store) {
     return store->in_memory ? store->reply_bytes : 0;
+}
+
+int store_session_count(const struct store *store) {
+    return store->session_count;
 }

@@ -95,3 +95,6 @@ void store_submit(struct store *store, struct store_op *op);
 
 // The bytes of replies that the store holds in memory.
 size_t store_memory_bytes(const struct store *store);
+
+// The sessions of all owners, as of the last creation, deletion or sweep.
+int store_session_count(const struct store *store);

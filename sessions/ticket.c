@@ -10,9 +10,13 @@
 
 enum { RANK_URGENT, RANK_ORDINARY };
 
+size_t service_flight_bytes(const struct service *service) {
+    return service->bytes_in_flight + store_memory_bytes(service->store);
+}
+
 bool service_reserve(struct service *service, size_t bytes, struct status *status) {
     size_t limit = service->limits.max_bytes;
-    size_t used = service->bytes_in_flight + store_memory_bytes(service->store);
+    size_t used = service_flight_bytes(service);
     if (bytes > limit)
         return FAIL(status, STATUS_TOO_LARGE,
                     "this needs %zu bytes, and the limit on all bytes in flight is %zu", bytes,
@@ -170,6 +174,8 @@ static void deliver(void *subject) {
     engine_job_fini(&ticket->job);
     thumbnails_fini(&ticket->cuts);
 
+    if (ticket->kind == TICKET_FRAME)
+        statistics_count_frame(&service->statistics, &ticket->reply);
     ticket->to.done(&ticket->reply, ticket->to.context);
     buffer_fini(&ticket->reply.json);
     result_fini(&ticket->reply.result);

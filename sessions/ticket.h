@@ -27,6 +27,7 @@ struct service {
     LIST_HEAD(, viewer) viewers;
     struct thumbnails thumbnails;
 
+    struct statistics statistics;
     size_t bytes_in_flight;
     int unanswered;
     bool draining, checking_drained;

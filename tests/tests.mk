@@ -4,6 +4,7 @@
 
 test:
 	@scripts/install-packages test
+	@scripts/install-promtool
 	@$(MAKE) $(IN_PARALLEL) lint
 	@$(MAKE) $(IN_PARALLEL) test-asan
 	@$(MAKE) $(IN_PARALLEL) test-tsan
