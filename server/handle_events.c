@@ -93,12 +93,10 @@ static void on_looked_up(struct reply *reply, void *context) {
     struct feed *feed = context;
     enum status_code code = reply->status.code;
     bool is_gone = code == STATUS_NOT_FOUND || code == STATUS_EXPIRED;
-    if (code == STATUS_OK || (is_gone && events_are_waiting(feed->subscriber))) {
+    if ((is_gone && events_are_waiting(feed->subscriber)) || reply_check(reply, feed->request))
         begin(feed);
-        return;
-    }
-    problem_send(feed->request, &(struct problem){.status = &reply->status, .code = reply->code});
-    discard(feed);
+    else
+        discard(feed);
 }
 
 // The header wins, since a browser that reconnects sends its first URL again.
@@ -142,11 +140,9 @@ void handle_events(const struct call *call) {
                        api->config->max_subscribers);
         return;
     }
-    struct feed *feed = malloc(sizeof *feed);
-    if (!feed) {
-        problem_refuse(call->request, STATUS_NO_MEMORY, NULL, "out of memory");
+    struct feed *feed = call_allocate(call, sizeof *feed);
+    if (!feed)
         return;
-    }
     *feed = (struct feed){.request = call->request, .api = api, .one_session = call->id != NULL};
     uv_timer_init(api->loop, &feed->heartbeat);
     feed->heartbeat.data = feed;

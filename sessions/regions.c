@@ -2,7 +2,6 @@
 #include "sessions/regions.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/macros.h"
