@@ -65,8 +65,9 @@ $(BUILD)/obj/%.o: %.c
 	@echo "cc $@"
 	@$(CC) $(VISD_CFLAGS) $(ISA) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-# The assembler embeds the adapter, so the compiler does not list it.
+# The compiler does not list what the assembler embeds.
 $(BUILD)/obj/engine/models/built_in.o: $(wildcard models/*.safetensors)
+$(BUILD)/obj/server/handle_web.o: $(call find,server/web,*.*)
 
 $(BUILD)/libvisd.a: $(call objects,$(call find,$(LIBRARY),*.c))
 	@rm -f $@ && $(AR) rcs $@ $^

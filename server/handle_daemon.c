@@ -47,7 +47,7 @@ void handle_info(const struct call *call) {
     struct options defaults;
     options_init(&defaults, model);
     // clang-format off
-    send_document(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:o, s:o, s:o}",
+    send_document(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:o, s:o, s:o, s:o}",
                                   "version", VISD_VERSION,
                                   "model", json_from_bytes(model->model),
                                   "heads", model->heads,
@@ -56,7 +56,8 @@ void handle_info(const struct call *call) {
                                   "threads", model->threads,
                                   "resident_bytes", json_integer((json_int_t)metrics_resident_bytes()),
                                   "defaults", options_describe(&defaults, model),
-                                  "limits", describe_limits(call->api)));
+                                  "limits", describe_limits(call->api),
+                                  "routes", routes_describe()));
     // clang-format on
 }
 

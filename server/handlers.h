@@ -58,6 +58,9 @@ void handle_video(const struct call *call);
 // handle_events.c
 void handle_events(const struct call *call);
 
+// handle_web.c
+void handle_web(const struct call *call);
+
 // For handlers, in call.c.
 
 // Passes the service's answer on to the client.

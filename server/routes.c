@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "base/version.h"
 #include "server/cors.h"
 #include "server/handlers.h"
 
@@ -26,8 +25,6 @@ struct route {
     void (*handle)(const struct call *call);
     unsigned traits;
 };
-
-static void handle_index(const struct call *call);
 
 static const struct route routes[] = {
     {"POST", "/v1/sessions/{id}/frames", handle_frame, TAKES_IMAGE | TAKES_QUERY},
@@ -50,16 +47,16 @@ static const struct route routes[] = {
     {"GET", "/metrics", handle_metrics, ANY_PHASE},
     {"GET", "/healthz", handle_health, ANY_PHASE},
     {"GET", "/readyz", handle_readiness, 0},
-    {"GET", "/", handle_index, 0},
+    {"GET", "/", handle_web, ANY_PHASE},
+    {"GET", "/visd.js", handle_web, ANY_PHASE},
+    {"GET", "/console/{file}", handle_web, ANY_PHASE},
 };
 
-static void handle_index(const struct call *call) {
+json_t *routes_describe(void) {
     json_t *list = json_array();
     for (size_t i = 0; i < COUNT_OF(routes); i++)
         list = json_push(list, json_sprintf("%s %s", routes[i].method, routes[i].path));
-    request_reply_json(
-        call->request, 200, "application/json",
-        json_pack("{s:s, s:s, s:o}", "name", "visd", "version", VISD_VERSION, "routes", list));
+    return list;
 }
 
 // A call, and the room for its decoded texts.
@@ -165,7 +162,7 @@ static void refuse_route(struct request *request) {
     }
     if (!allowed[0]) {
         problem_refuse(request, STATUS_NOT_FOUND, "route_not_found",
-                       "there is no route %.200s; GET / lists them", path);
+                       "there is no route %.200s; GET /v1/info lists them", path);
         return;
     }
     struct status status;

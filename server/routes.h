@@ -2,6 +2,8 @@
 // them. Belongs to the loop's thread.
 #pragma once
 
+#include <jansson.h>
+
 #include "server/metrics.h"
 #include "server/server.h"
 
@@ -17,6 +19,9 @@ struct api {
     struct cameras *cameras;         // NULL while loading
     struct request_counts requests;
 };
+
+// Each route as "METHOD path". NULL if memory runs out.
+json_t *routes_describe(void);
 
 // The parts of a struct http_app, whose context is a struct api.
 void routes_admit(struct request *request, void *context);

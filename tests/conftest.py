@@ -55,7 +55,7 @@ class Program:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
-        if "blobs" in item.fixturenames and "model_folder" not in item.fixturenames:
+        if "blobs" in item.fixturenames and not {"model_folder", "browser"} & {*item.fixturenames}:
             item.add_marker("stand_in")
 
 

@@ -17,17 +17,22 @@ $(VENV)/installed: tests/requirements.txt
 # ---- Linters ----
 
 FILES ?= $(call find,$(LIBRARY) cli tests bench,*.[ch])
+DENO = DENO_NO_UPDATE_CHECK=1 $(VENV)/bin/deno --quiet
 
 lint: tidy $(VENV)/installed
 	@clang-format --dry-run --Werror $(FILES)
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/mypy
+	$(DENO) fmt --check
+	$(DENO) lint
+	$(DENO) check server/web
 	shellcheck .ci/run scripts/*
 
 format: $(VENV)/installed
 	@clang-format -i $(FILES)
 	$(VENV)/bin/ruff format --quiet
+	$(DENO) fmt
 
 tidy: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(filter %.c,$(FILES)))
 

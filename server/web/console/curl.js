@@ -1,0 +1,34 @@
+// The commands that do in a shell what the studio is doing.
+import { DAEMON } from "../visd.js";
+import { sessionPath } from "./api.js";
+import { byId, setText } from "./dom.js";
+
+/** @param {string} word */
+function quote(word) {
+  return /^[\w@:/.,=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+/**
+ * @param {string} id
+ * @param {object} options
+ * @param {{route: string, file?: string}} call What follows, once the session has its options.
+ */
+export function commands(id, options, { route, file }) {
+  const url = DAEMON + sessionPath(id), json = JSON.stringify(options);
+  const body = json === "{}" ? "" : ` \\\n  -d ${quote(json)}`;
+  const upload = file ? ` \\\n  --data-binary ${quote(`@${file}`)}` : "";
+  const put = file || body ? `curl -X PUT ${quote(url)}${body}\n` : "";
+  return `${put}curl -N ${quote(`${url}/${route}`)}${upload}`;
+}
+
+byId("copy").onclick = async () => {
+  const text = byId("curl");
+  try {
+    await navigator.clipboard.writeText(`${text.textContent}\n`);
+    setText(byId("copy-text"), "Copied");
+  } catch { // there is no clipboard over plain HTTP, but for localhost
+    getSelection()?.selectAllChildren(text);
+    setText(byId("copy-text"), "Selected");
+  }
+  setTimeout(() => setText(byId("copy-text"), "Copy curl"), 2000);
+};
