@@ -27,3 +27,10 @@ transports: $(BUILD)/visd $(VENV)/installed
 .PHONY: parity
 parity: $(BUILD)/visd $(BUILD)/raw-outputs $(PEERS)/installed
 	$(PEERS)/bin/python bench/parity.py --build $(BUILD) $(ARGS)
+
+# The trackers beside their peers. MOT names MOT or MOTS sets, and DAVIS a DAVIS set.
+REPLAY ?= $(BUILD)/replay
+.PHONY: bench-tracking
+bench-tracking: $(BUILD)/visd $(PEERS)/installed
+	BUILD=$(BUILD) $(PEERS)/bin/python bench/tracking.py --replay "$(REPLAY)" \
+		$(if $(MOT),--mot $(MOT)) $(if $(DAVIS),--davis "$(DAVIS)") $(ARGS)

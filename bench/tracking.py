@@ -1,0 +1,175 @@
+"""Scores visd's trackers beside ByteTrack, OC-SORT and BoT-SORT; see docs/tracking.md.
+
+The peers get visd's own detections, and each is tried with many thresholds, of which its best
+counts. `visd eval` scores everybody.
+"""
+
+import argparse
+import configparser
+import itertools
+import json
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import supervision as sv
+import trackers
+from pycocotools import mask as coco_mask
+
+from programs import Json, run_visd
+from report import rewrite, table
+
+STRIDES = (1, 5)
+OURS = ("match", "iou")
+PEERS = {
+    "ByteTrack": trackers.ByteTrackTracker,
+    "OC-SORT": trackers.OCSORTTracker,
+    "BoT-SORT": trackers.BoTSORTTracker,
+}
+THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+LOST_FRAMES = (30, 60)  # at 30 frames a second
+LEAST_SCORE = 0.1
+
+
+@dataclass
+class Video:
+    folder: Path
+    fps: float
+    images: list[Path]
+    has_masks: bool
+    detections: list[list[Json]]
+
+
+def evaluate(labels: Path, *flags: object) -> dict[str, dict[str, float]]:
+    head, *rows = map(str.split, run_visd("eval", labels, *flags).splitlines())
+    return {row[0]: dict(zip(head[1:], map(float, row[1:]), strict=True)) for row in rows}
+
+
+def detect(folder: Path, replay: Path, scratch: Path) -> Video:
+    """Takes the video's frames for a set of images, and has visd find the people in each."""
+    parser = configparser.ConfigParser()
+    parser.read(folder / "seqinfo.ini")
+    info = parser["Sequence"]
+    images = sorted((folder / info["imDir"]).glob(f"*{info['imExt']}"))
+    size = {"width": int(info["imWidth"]), "height": int(info["imHeight"])}
+    stills = {
+        "images": [{"id": i, "file_name": str(p.resolve()), **size} for i, p in enumerate(images)],
+        "categories": [{"id": 1, "name": "person"}],
+        "annotations": [],
+    }
+    labels, out = scratch / "stills.json", scratch / "detections.json"
+    labels.write_text(json.dumps(stills))
+    options = ("--set=classes=person", f"--set=min_score={LEAST_SCORE}")
+    run_visd("eval", labels, "--replay", replay, "--out", out, *options)
+    detections: list[list[Json]] = [[] for _ in images]
+    for found in json.loads(out.read_text()):
+        found["box"] = coco_mask.toBbox(found["segmentation"])
+        detections[found["image_id"]].append(found)
+    has_masks = "," not in (folder / "gt/gt.txt").read_text()
+    return Video(folder, float(info["frameRate"]), images, has_masks, detections)
+
+
+def run_peer(tracker: Any, video: Video, stride: int) -> Iterator[str]:
+    """Gives the lines of a results file."""
+    for frame in range(0, len(video.images), stride):
+        found = video.detections[frame]
+        corners = np.array([each["box"] for each in found]).reshape(-1, 4)
+        corners[:, 2:] += corners[:, :2]
+        given = sv.Detections(
+            corners,
+            confidence=np.array([each["score"] for each in found]),
+            data={"index": np.arange(len(found))},
+        )
+        follows_camera = isinstance(tracker, trackers.BoTSORTTracker)
+        picture = cv2.imread(str(video.images[frame])) if follows_camera else None
+        tracked = tracker.update(given, picture)
+        for number, index in zip(tracked.tracker_id, tracked.data.get("index", []), strict=True):
+            mask, (x, y, width, height) = found[index]["segmentation"], found[index]["box"]
+            if number >= 0 and video.has_masks:
+                yield f"{frame + 1} {number} 2 {mask['size'][0]} {mask['size'][1]} {mask['counts']}"
+            elif number >= 0:
+                yield f"{frame + 1},{number},{x + 1},{y + 1},{width},{height}"
+
+
+def score_peer(name: str, settings: Json, video: Video, stride: int, scratch: Path) -> float:
+    tracker = PEERS[name](frame_rate=video.fps / stride, **settings)
+    results = scratch / "results.txt"
+    results.write_text("\n".join(run_peer(tracker, video, stride)))
+    return evaluate(video.folder, "--results", results, "--every", stride, "--boxes")["all"]["HOTA"]
+
+
+def settings_for(name: str) -> Iterator[Json]:
+    for threshold, lost in itertools.product(THRESHOLDS, LOST_FRAMES):
+        settings = {"high_conf_det_threshold": threshold, "lost_track_buffer": lost}
+        if name != "OC-SORT":
+            settings["track_activation_threshold"] = threshold
+        yield settings | {"minimum_consecutive_frames": 1}
+
+
+def best_of_peer(name: str, videos: list[Video], stride: int, scratch: Path) -> list[float]:
+    trials = [
+        [score_peer(name, settings, video, stride, scratch) for video in videos]
+        for settings in settings_for(name)
+    ]
+    return max(trials, key=statistics.mean)
+
+
+def our_flags(tracker: str, stride: int, replay: Path) -> list[object]:
+    return ["--replay", replay, "--every", stride, f"--set=tracker={tracker}", "--set=keyframes=all"]
+
+
+def compare_streets(sets: list[Path], replay: Path) -> str:
+    folders = [info.parent for each in sets for info in sorted(each.glob("**/seqinfo.ini"))]
+    cells: dict[str, list[str]] = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch:
+        videos = [detect(folder, replay, Path(scratch)) for folder in folders]
+        for stride in STRIDES:
+            scores = {
+                f"`{tracker}`": [
+                    evaluate(folder, "--boxes", *our_flags(tracker, stride, replay))["all"]["HOTA"]
+                    for folder in folders
+                ]
+                for tracker in OURS
+            }
+            scores |= {name: best_of_peer(name, videos, stride, Path(scratch)) for name in PEERS}
+            for name, each in scores.items():
+                by_video = ", ".join(f"{hota:.1f}" for hota in each)
+                cells[name].append(f"**{statistics.mean(each):.1f}** ({by_video})")
+    title = f"mean HOTA ({', '.join(folder.name for folder in folders)})"
+    return table([title, "every frame", "every fifth"], ([k, *v] for k, v in cells.items()))
+
+
+def compare_clips(davis: Path, replay: Path) -> str:
+    def row(tracker: str) -> list[str]:
+        runs = [evaluate(davis, *our_flags(tracker, stride, replay))["all"] for stride in STRIDES]
+        return [f"`{tracker}`", *(f"{r[name]:.1f}" for name in ("track_IoU", "J&F") for r in runs)]
+
+    heads = ["DAVIS", "IoU of whole tracks", "every fifth frame", "J&F", "every fifth frame"]
+    return table(heads, map(row, OURS))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mot", type=Path, nargs="+", default=[], help="MOT or MOTS sets")
+    parser.add_argument("--davis", type=Path, help="a DAVIS set")
+    parser.add_argument("--replay", type=Path, required=True, help="for the network's output")
+    parser.add_argument("--write", type=Path, help="a page whose marked tables are replaced")
+    arguments = parser.parse_args()
+    if not arguments.mot and not arguments.davis:
+        parser.error("name a set, as in: make bench-tracking MOT=DIR DAVIS=DIR")
+
+    tables = [compare_streets(arguments.mot, arguments.replay)] if arguments.mot else []
+    tables += [compare_clips(arguments.davis, arguments.replay)] if arguments.davis else []
+    print("\n\n".join(tables))
+    if arguments.write:
+        rewrite(arguments.write, "\n\n".join(tables))
+
+
+if __name__ == "__main__":
+    main()
