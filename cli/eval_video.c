@@ -22,6 +22,7 @@ struct run {
     struct engine *engine;
     json_t *options;
     struct labelled_video *video; // the one in hand
+    int frames, keyframes;        // of all videos so far
 };
 
 // In YouTube-VIS a track has one class, which is its last: the vote over its whole life.
@@ -54,6 +55,8 @@ static bool add_frame(void *context, struct video_frame *frame, const struct rep
         return FAIL(status, STATUS_INVALID, "%s: it is %dx%d when upright, but labelled as %dx%d",
                     video->paths[result->frame], result->width, result->height, video->width,
                     video->height);
+    run->frames++;
+    run->keyframes += !result->carried;
     bool ok = true;
     for (int i = 0; ok && i < result->instance_count; i++)
         ok = add_instance(run, (int)result->frame, &result->instances[i], status);
@@ -134,6 +137,8 @@ static enum exit_status track_videos(struct run *run, struct status *status) {
         if (!track_video(run, status))
             return EXIT_FAILED;
     }
+    if (options.keyframes == KEYFRAMES_AUTO)
+        log_info("%d of %d frames were key frames", run->keyframes, run->frames);
     return EXIT_DONE;
 }
 

@@ -54,7 +54,7 @@ static void prepare(struct ticket *ticket) {
     struct image *input = &ticket->input;
     double start_ms = clock_steady_ms();
     bool ok = image_init(input, input->width, input->height, status) &&
-              image_load(&ticket->source, input, status);
+              image_load(&ticket->source, input, status) && recall_sketch(ticket);
     if (!ok)
         name_image_failure(&ticket->reply);
     else if (ticket->kind == TICKET_FRAME && !ticket->has_digest)
@@ -66,10 +66,20 @@ bool batcher_prepare(struct ticket *ticket, void (*then)(struct ticket *)) {
     struct image *input = &ticket->input;
     engine_input_size(ticket->info.width, ticket->info.height, ticket->options.size, &input->width,
                       &input->height);
-    if (!ticket_reserve(ticket, (size_t)input->width * (size_t)input->height * 3))
+    size_t bytes = (size_t)input->width * (size_t)input->height * 3 + recall_bytes(ticket);
+    if (!ticket_reserve(ticket, bytes))
         return false;
+    ticket->input_charge = bytes;
     ticket_work(ticket, false, prepare, then);
     return true;
+}
+
+void batcher_undo(struct ticket *ticket) {
+    image_fini(&ticket->input);
+    frame_recall_fini(&ticket->recall);
+    engine_job_fini(&ticket->job);
+    service_release(ticket->service, ticket->input_charge);
+    ticket->charge -= ticket->input_charge;
 }
 
 static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket *)) {

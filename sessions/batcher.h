@@ -18,6 +18,9 @@ bool batcher_admit(struct ticket *ticket, const struct image_source *source);
 // failed the ticket and begun nothing, if there is no room for the pixels.
 bool batcher_prepare(struct ticket *ticket, void (*then)(struct ticket *));
 
+// Discards all that came of batcher_prepare, for a ticket that is not away.
+void batcher_undo(struct ticket *ticket);
+
 // Gives a prepared ticket the turn after `*turn`, which its session keeps, and calls `then` once
 // the engine is done with it, failed or not.
 void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *));

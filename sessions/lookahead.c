@@ -35,17 +35,42 @@ static bool overtake(struct ticket *frame) {
         older = TAILQ_PREV(older, ticket_list, link);
     if (!older || older->kind != TICKET_FRAME || older->restarts || !batcher_replace(older, frame))
         return false;
+    recall_take_place(frame, older);
     skip(older);
     return true;
 }
 
+// Likewise one that waits for the gate.
+static void overtake_prepared(struct ticket *frame) {
+    struct ticket *older = TAILQ_PREV(frame, ticket_list, link);
+    if (older && older->stage == FRAME_PREPARED && !older->restarts)
+        skip(older);
+}
+
+static void judged(struct ticket *frame) {
+    if (ticket_has_failed(frame) || recall_is_carried(frame)) {
+        detected(frame);
+        return;
+    }
+    frame->stage = FRAME_QUEUED;
+    batcher_submit(frame, &frame->session->turn, detected);
+    session_advance(frame->session);
+}
+
 static void prepared(struct ticket *frame) {
     struct session *session = frame->session;
+    bool live = frame->options.mode == MODE_LIVE;
     frame->stage = FRAME_QUEUED;
-    if (ticket_has_failed(frame))
+    if (live && !ticket_has_failed(frame))
+        overtake_prepared(frame);
+    if (ticket_has_failed(frame)) {
         session_finish(&session->line, frame);
-    else if (frame->options.mode != MODE_LIVE || !overtake(frame))
-        batcher_submit(frame, &session->turn, detected);
+    } else if (!live || !overtake(frame)) {
+        if (frame->recall.own)
+            frame->stage = FRAME_PREPARED;
+        else
+            batcher_submit(frame, &session->turn, detected);
+    }
     session_advance(session);
 }
 
@@ -71,7 +96,8 @@ static bool foresee(struct order *order, struct ticket *frame) {
     frame->restarts = verdict == ORDER_RESTART;
     if (verdict != ORDER_NEXT && verdict != ORDER_RESTART)
         return false;
-    order_accept(order, &frame->claim, (struct digest){0}, &frame->session->state.options);
+    frame->foreseen =
+        order_accept(order, &frame->claim, (struct digest){0}, &frame->session->state.options);
     return true;
 }
 
@@ -127,7 +153,7 @@ static void start_in_order(struct session *session) {
          frame && frame->kind == TICKET_FRAME && room > 0; frame = TAILQ_NEXT(frame, link)) {
         if (foresee(&order, frame) && frame->stage == FRAME_NEW && !start_early(frame))
             return;
-        room -= frame->stage == FRAME_PREPARING || frame->stage == FRAME_QUEUED;
+        room -= frame->stage >= FRAME_PREPARING && frame->stage <= FRAME_QUEUED;
     }
 }
 
@@ -152,8 +178,36 @@ static void start_newest(struct session *session) {
         start_early(newest);
 }
 
+// The gate takes a session's frames one by one. A frame that it judged against one that no longer
+// comes before it starts again, so a refused frame leaves no trace. In `live` mode a frame also
+// waits while the engine has the one before, so that a newer one can still take its place.
+static void gate_in_order(struct session *session) {
+    struct order order = session->state.order;
+    struct shared_glance *basis = recall_last(session);
+    for (struct ticket *frame = TAILQ_FIRST(&session->line); frame && frame->kind == TICKET_FRAME;
+         frame = TAILQ_NEXT(frame, link)) {
+        if (!foresee(&order, frame))
+            continue;
+        if (frame->stage == FRAME_PREPARED) {
+            frame->stage = FRAME_GATING;
+            recall_judge(frame, basis, frame->foreseen, judged);
+        }
+        if (frame->stage < FRAME_QUEUED || (frame->stage == FRAME_QUEUED && is_live(session)))
+            return;
+        if (frame->recall.own && frame->recall.basis != basis) {
+            if (frame->stage == FRAME_DETECTED) {
+                batcher_undo(frame);
+                frame->stage = FRAME_NEW;
+            }
+            return;
+        }
+        basis = frame->recall.own;
+    }
+}
+
 void lookahead_run(struct session *session) {
     release_held(session);
+    gate_in_order(session);
     if (is_live(session))
         start_newest(session);
     else

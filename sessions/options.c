@@ -43,7 +43,7 @@ static const struct option_row rows[] = {
     {FIELD(lost_ms), OPTION_INTEGER, 0, 86400000, .fallback = 2000},
     {FIELD(max_tracks), OPTION_INTEGER, 1, OPTIONS_MAX_TRACKS, .fallback = 256},
     {FIELD(size), OPTION_INTEGER, 32, 1280, .fallback = 480, .for_images = true},
-    {FIELD(keyframes), OPTION_CHOICE, .choices = {"all"}},
+    {FIELD(keyframes), OPTION_CHOICE, .choices = {"all", "auto"}},
     {FIELD(mask), OPTION_CHOICE, .choices = {"rle", "polygon", "none"}, .for_images = true},
     {FIELD(mode), OPTION_CHOICE, .choices = {"ordered", "live"}},
     {FIELD(ttl_s), OPTION_INTEGER, 1, 365 * 86400, .fallback = 86400},

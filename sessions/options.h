@@ -13,7 +13,7 @@
 enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024, OPTIONS_DEFAULT_MAX_FPS = 10 };
 
 enum tracker_kind { TRACKER_MATCH, TRACKER_IOU };
-enum keyframe_rule { KEYFRAMES_ALL };
+enum keyframe_rule { KEYFRAMES_ALL, KEYFRAMES_AUTO };
 enum mask_format { MASK_FORMAT_RLE, MASK_FORMAT_POLYGON, MASK_FORMAT_NONE };
 enum session_mode { MODE_ORDERED, MODE_LIVE };
 

@@ -88,6 +88,7 @@ void service_destroy(struct service *service) {
         return;
     assert(service->unanswered == 0);
     store_close(service->store); // first: a session may still be loading, and closes when it has
+    session_close_resting(service);
     workers_destroy(service->batcher);
     workers_destroy(service->pool);
     thumbnails_fini(&service->thumbnails);

@@ -112,6 +112,7 @@ static void committed(struct ticket *ticket) {
         thumbnails_keep(&ticket->service->thumbnails, &ticket->cuts);
         if (ticket->kind == TICKET_FRAME)
             preview_offer(ticket);
+        recall_keep(session, ticket);
     } else {
         ticket_fail_store(ticket, &op->status);
     }
@@ -148,7 +149,7 @@ static void track(struct ticket *frame) {
     *next = (struct state){.options = state->options, .order = state->order};
     struct tracker_input input = batcher_findings(frame);
     input.step = order_accept(&next->order, &frame->claim, frame->digest, &frame->options);
-    if (tracker_step(&state->tracks, &input, &next->tracks, &reply->result, &reply->status) &&
+    if (recall_track(frame, input) &&
         census_step(&state->census, &state->options, input.step.elapsed_ms, model, &reply->result,
                     &next->census, &reply->status) &&
         state_encode(next, model, &frame->op.state, &reply->status))
@@ -289,6 +290,7 @@ static void deleted(struct ticket *ticket) {
         thumbnails_forget(&ticket->service->thumbnails, ticket->session->record.epoch);
         preview_end(ticket->service, &ticket->key);
         tell_source_keeper(ticket, false);
+        recall_forget(ticket->session);
     }
     if (!ticket_has_failed(ticket))
         announce_end(ticket->service, &ticket->key, "deleted");
@@ -297,7 +299,8 @@ static void deleted(struct ticket *ticket) {
 }
 
 static bool is_away(const struct ticket *ticket) {
-    return ticket->stage != FRAME_NEW && ticket->stage != FRAME_DETECTED;
+    return ticket->stage != FRAME_NEW && ticket->stage != FRAME_PREPARED &&
+           ticket->stage != FRAME_DETECTED;
 }
 
 // Either takes the ticket out of the line, or sends it away, or makes the session busy.
@@ -342,8 +345,24 @@ static void close_session(struct session *session) {
     LIST_REMOVE(session, link);
     if (LIST_EMPTY(&service->sessions))
         uv_timer_stop(&service->timer);
+    recall_forget(session);
     state_fini(&session->state);
     free(session);
+}
+
+// Another process may change the state while this one has no work, so it is loaded again.
+static void rest(struct session *session) {
+    if (clock_steady_ms() >= session->recall.until_ms) {
+        close_session(session);
+    } else if (session->loaded) {
+        state_fini(&session->state);
+        session->loaded = false;
+    }
+}
+
+void session_close_resting(struct service *service) {
+    while (!LIST_EMPTY(&service->sessions))
+        close_session(LIST_FIRST(&service->sessions));
 }
 
 // There is a place for one ticket that is being served, and for max_waiting behind it. Held frames
@@ -395,7 +414,7 @@ void session_advance(struct session *session) {
     if (session->busy)
         return;
     if (session->frame_count + session->change_count == 0 && TAILQ_EMPTY(&session->arrived))
-        close_session(session);
+        rest(session);
     else if (!session->loaded)
         load(session);
 }

@@ -1,6 +1,6 @@
 // A session while it has work. It is opened by its first ticket, loads its state, serves its line
-// in order, and is freed when the line is empty: an idle session lives in the store alone. For the
-// loop's thread.
+// in order, and drops the state when the line is empty. It is freed once it has nothing to recall
+// either: an idle session lives in the store alone. For the loop's thread.
 //
 // session.c serves the head of the line, where every verdict is final. lookahead.c starts the
 // frames behind it early, so that the engine never waits for a commit.
@@ -25,6 +25,7 @@ struct session {
     struct store_record record;
     struct state state;
     struct store_op load;
+    struct session_recall recall;
 };
 
 // Puts a frame, a PUT or a DELETE in its session's line, or refuses it.
@@ -32,6 +33,9 @@ void session_enqueue(struct ticket *ticket);
 
 // Does all that can be done now. It may free the session.
 void session_advance(struct session *session);
+
+// Frees the sessions that are open only for what they recall.
+void session_close_resting(struct service *service);
 
 // Takes a ticket out of `list` and answers it.
 void session_finish(struct ticket_list *list, struct ticket *ticket);

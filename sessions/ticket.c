@@ -171,6 +171,7 @@ static void deliver(void *subject) {
     store_op_fini(&ticket->op);
     state_fini(&ticket->next);
     image_fini(&ticket->input);
+    frame_recall_fini(&ticket->recall);
     engine_job_fini(&ticket->job);
     thumbnails_fini(&ticket->cuts);
 

@@ -2,6 +2,7 @@
 // belongs to the loop's thread, apart from a ticket that is away at a worker.
 #pragma once
 
+#include "sessions/recall.h"
 #include "sessions/state.h"
 #include "sessions/store.h"
 #include "sessions/thumbnails.h"
@@ -29,6 +30,7 @@ struct service {
 
     struct statistics statistics;
     size_t bytes_in_flight;
+    size_t recalled_bytes; // of those, what sessions keep of their last frames
     int unanswered;
     bool draining, checking_drained;
     void (*drained)(void *context); // NULL once it has been called
@@ -42,8 +44,10 @@ enum frame_stage {
     FRAME_NEW,
     FRAME_HASHING,   // away
     FRAME_PREPARING, // away
+    FRAME_PREPARED,  // it waits for the gate to be done with the frame before
+    FRAME_GATING,    // away
     FRAME_QUEUED,    // away: at the batcher, or in the engine
-    FRAME_DETECTED,  // it has its instances
+    FRAME_DETECTED,  // it has its instances, or is to be carried
 };
 
 struct ticket {
@@ -71,12 +75,15 @@ struct ticket {
     struct image_source source;
     struct image_info info;
     struct order_claim claim;
-    bool restarts; // it is expected to begin a new numbering
     bool from_source;
+    bool restarts;              // it is expected to begin a new numbering
+    struct order_step foreseen; // the place that it is expected to get; for the loop alone
     bool has_digest;
     struct digest digest;
     struct options options; // as they were when it was prepared
     struct image input;
+    size_t input_charge; // the part of `charge` that preparing it added
+    struct frame_recall recall;
     struct engine_job job;
     double arrived_ms; // on the steady clock
     struct result_timing timing;

@@ -62,7 +62,7 @@ Test(options, a_bad_value_is_named_and_changes_nothing) {
         {"{'min_score': true}", "min_score must be a number from 0 to 1"},
         {"{'fps': 0}", "fps must be"},
         {"{'mask': 'png'}", "mask must be one of: rle, polygon, none"},
-        {"{'keyframes': 'auto'}", "keyframes must be one of: all"},
+        {"{'keyframes': 'some'}", "keyframes must be one of: all, auto"},
         {"{'classes': []}", "classes must be a list"},
         {"{'classes': 'dog'}", "classes must be a list"},
         {"{'classes': [18]}", "classes must be a list"},
