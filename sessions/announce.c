@@ -6,6 +6,7 @@
 
 #include "sessions/describe.h"
 #include "sessions/json.h"
+#include "sessions/preview.h"
 
 static void announce(const struct ticket *frame, enum event_type type, json_t *fields) {
     const struct result *result = &frame->reply.result;
@@ -57,6 +58,7 @@ void announce_frame(const struct ticket *frame, const struct tracks *before) {
 }
 
 void announce_end(struct service *service, const struct store_key *key, const char *reason) {
+    preview_end(service, key);
     events_publish(service->events, key->owner, key->id, EVENT_SESSION_ENDED,
                    json_pack("{s:s}", "reason", reason));
 }

@@ -13,7 +13,6 @@
 #include "sessions/describe.h"
 #include "sessions/json.h"
 #include "sessions/lock.h"
-#include "sessions/preview.h"
 #include "sessions/session.h"
 
 enum {
@@ -37,7 +36,6 @@ static struct service_limits with_defaults(struct service_limits given) {
 
 static void on_expired(const struct store_key *key, void *service) {
     announce_end(service, key, "expired");
-    preview_end(service, key);
 }
 
 static bool start(struct service *service, uv_loop_t *loop, const char *state,

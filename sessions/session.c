@@ -288,7 +288,6 @@ static void deleted(struct ticket *ticket) {
         ticket_fail_store(ticket, &ticket->op.status);
     if (ticket->op.status.code != STATUS_UNAVAILABLE) {
         thumbnails_forget(&ticket->service->thumbnails, ticket->session->record.epoch);
-        preview_end(ticket->service, &ticket->key);
         tell_source_keeper(ticket, false);
         recall_forget(ticket->session);
     }
