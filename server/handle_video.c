@@ -1,6 +1,7 @@
-// A video in, and its results out as they come. Once the file is whole, the steps are: find the
-// session, lock it, open the file on libuv's pool, and feed it. A reader that is slow stops the
-// feeder, so no result is lost and none piles up.
+// A video in, and its results out as they come. The session is checked before the upload and
+// again after it, but locked only then, so an upload that stalls holds up nobody. The file is
+// opened on libuv's pool. A reader that is slow stops the feeder, so no result is lost and none
+// piles up.
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include "server/stream.h"
 #include "sessions/feeder.h"
 #include "sessions/lock.h"
+#include "sessions/order.h"
 
 enum { MAX_BACKLOG_BYTES = 256 << 10 };
 
@@ -19,7 +21,7 @@ struct upload {
     const struct api *api;
     struct request *request; // until it is answered
     struct service_lock lock;
-    char restart[SERVICE_MAX_NAME + 2]; // one byte over, so that a long one is still refused
+    char restart[SERVICE_MAX_NAME + 1];
     struct feeder_config feeding;
 
     // The pool's while the file is being opened or closed.
@@ -155,58 +157,93 @@ static void on_opened(uv_work_t *work, int cancelled) {
     dispose(upload);
 }
 
-static void on_session_found(struct reply *reply, void *context) {
-    struct upload *upload = context;
-    struct service *service = upload->api->service;
+// Turns the answer about a session into a refusal if it cannot take a video now. Returns whether
+// its mode is `ordered`.
+static bool judge_session(const struct api *api, const struct store_key *key, struct reply *reply) {
     json_t *session = json_loadb((const char *)reply->json.data, reply->json.size, 0, NULL);
     const json_t *options = json_object_get(session, "options");
     const char *mode = json_string_value(json_object_get(options, "mode"));
-    // A live session skips no frame that comes alone.
-    upload->feeding.max_unanswered =
-        mode && strcmp(mode, "ordered") == 0 ? service_limits(service)->max_waiting : 1;
+    bool ordered = mode && strcmp(mode, "ordered") == 0;
     if (json_is_string(json_object_get(options, "source"))) {
         FAIL(&reply->status, STATUS_CONFLICT,
              "this session reads a source; send the video to another one");
         reply->code = "session_busy";
     } else if (reply->status.code == STATUS_OK) {
-        service_lock(service, &upload->lock, reply);
+        lock_admits(api->service, key, NULL, reply);
     }
     json_decref(session);
+    return ordered;
+}
+
+static void on_session_found(struct reply *reply, void *context) {
+    struct upload *upload = context;
+    struct service *service = upload->api->service;
+    // A live session skips no frame that comes alone.
+    bool ordered = judge_session(upload->api, &upload->lock.key, reply);
+    upload->feeding.max_unanswered = ordered ? service_limits(service)->max_waiting : 1;
+    if (reply->status.code == STATUS_OK)
+        service_lock(service, &upload->lock, reply);
     if (reply_check(reply, upload->request))
         uv_queue_work(upload->api->loop, &upload->work, open_video, on_opened);
     else
         dispose(upload);
 }
 
-// Returns the file, or refuses the call and returns -1.
-static int read_call(const struct call *call) {
-    for (int i = 0; i < call->parameter_count; i++) {
-        if (strcmp(call->parameters[i].name, "restart") != 0) {
-            problem_refuse(call->request, STATUS_INVALID, "invalid_parameter",
-                           "unknown parameter \"%.100s\": a video takes restart, and options "
-                           "belong to its session",
-                           call->parameters[i].name);
-            return -1;
-        }
+struct admission {
+    const struct api *api;
+    struct request *request;
+    struct store_key key;
+};
+
+static void on_session_checked(struct reply *reply, void *context) {
+    struct admission *admission = context;
+    judge_session(admission->api, &admission->key, reply);
+    if (reply_check(reply, admission->request))
+        request_take_file(admission->request, admission->api->config->max_video_bytes,
+                          "--max-video-bytes");
+    free(admission);
+}
+
+static bool check_call(const struct call *call, struct status *status) {
+    for (int i = 0; i < call->parameter_count; i++)
+        if (strcmp(call->parameters[i].name, "restart") != 0)
+            return FAIL(status, STATUS_INVALID,
+                        "unknown parameter \"%.100s\": a video takes restart, and options belong "
+                        "to its session",
+                        call->parameters[i].name);
+    struct frame_request frame = {.restart =
+                                      call->parameter_count ? call->parameters[0].value : NULL};
+    return order_claim_init(&(struct order_claim){0}, &frame, status) &&
+           (!multipart_is_form(request_header(call->request, "Content-Type")) ||
+            FAIL(status, STATUS_UNSUPPORTED,
+                 "send the video itself as the body, not a form: curl -X POST -T FILE"));
+}
+
+void admit_video(const struct call *call) {
+    struct status status;
+    if (!check_call(call, &status)) {
+        call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
+        return;
     }
-    if (multipart_is_form(request_header(call->request, "Content-Type"))) {
-        problem_refuse(call->request, STATUS_UNSUPPORTED, NULL,
-                       "send the video itself as the body, not a form: curl -X POST -T FILE");
-        return -1;
-    }
-    int file = request_file(call->request);
-    if (file < 0)
-        problem_refuse(call->request, STATUS_INVALID, "invalid_video",
-                       "the body is empty; send a video file");
-    return file;
+    struct admission *admission = call_allocate(call, sizeof *admission);
+    if (!admission)
+        return;
+    *admission = (struct admission){call->api, call->request, call_key(call)};
+    request_defer(call->request);
+    service_get(call->api->service, call->owner, call->id,
+                (struct reply_to){on_session_checked, admission});
 }
 
 void handle_video(const struct call *call) {
     const struct api *api = call->api;
     struct upload *upload = call_allocate(call, sizeof *upload);
-    int file = upload ? read_call(call) : -1;
+    if (!upload)
+        return;
+    int file = request_file(call->request);
     if (file < 0) {
         free(upload);
+        problem_refuse(call->request, STATUS_INVALID, "invalid_video",
+                       "the body is empty; send a video file");
         return;
     }
     *upload = (struct upload){

@@ -53,6 +53,7 @@ void handle_thumbnail(const struct call *call);
 
 // handle_socket.c and handle_video.c
 void handle_socket(const struct call *call);
+void admit_video(const struct call *call); // on the headers, so that a refusal costs no upload
 void handle_video(const struct call *call);
 
 // handle_events.c

@@ -74,6 +74,8 @@ const struct buffer *request_body(const struct request *request);
 // first may refuse the request. The file is the caller's to close; it is -1 for an empty body.
 void request_take_file(struct request *request, size_t max_bytes, const char *flag);
 int request_file(struct request *request);
+// For `admit`: the body waits until the request is answered or request_take_file is called.
+void request_defer(struct request *request);
 
 // Answers, once. Takes over `body` and leaves it zeroed; both it and `content_type` may be NULL.
 // If `body` has failed or memory runs out, the connection is dropped.

@@ -95,6 +95,10 @@ void request_take_body(struct request *request, size_t max_bytes, const char *fl
     request->limit = body_limit_within((struct body_limit){max_bytes, flag}, request->http->budget);
 }
 
+void request_defer(struct request *request) {
+    request->deferred = true;
+}
+
 const struct buffer *request_body(const struct request *request) {
     return &request->body;
 }
@@ -131,7 +135,7 @@ void request_respond(struct request *request, int code, struct MHD_Response *res
               clock_steady_ms() - request->started_ms);
     buffer_fini(&request->body);
     uncount(request);
-    request->connection->answered = request->suspended;
+    request->connection->answered = request->suspended && !request->deferred;
     request_resume(request);
 }
 
@@ -210,6 +214,23 @@ static enum MHD_Result read_framing(void *context, enum MHD_ValueKind kind, cons
     return MHD_YES;
 }
 
+static enum MHD_Result on_admitted(struct request *request) {
+    uint64_t length = request->promised_bytes;
+    request->deferred = false;
+    if (request->code == 0 && length > 0 && count_body(request, length)) {
+        // There is room now. Bytes are counted as they come, so that a promise holds none.
+        uncount(request);
+        buffer_reserve(&request->body, request->spool ? 0 : length);
+    }
+    if (request->code != 0 &&
+        (request_header(request, MHD_HTTP_HEADER_EXPECT) || length > MAX_DISCARD_BYTES))
+        return send_reply(request);
+
+    request->connection->uploading = request->connection->progressed = true;
+    set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+    return MHD_YES;
+}
+
 static enum MHD_Result on_headers(struct request *request) {
     // Old versions of the daemon guess where such a body ends, and a proxy may guess otherwise.
     struct framing framing = {0};
@@ -221,17 +242,10 @@ static enum MHD_Result on_headers(struct request *request) {
     }
 
     request->http->app.admit(request, request->http->app.context);
-    if (request->code == 0 && framing.length > 0 && count_body(request, framing.length)) {
-        // There is room now. Bytes are counted as they come, so that a promise holds none.
-        uncount(request);
-        buffer_reserve(&request->body, request->spool ? 0 : framing.length);
-    }
-    if (request->code != 0 &&
-        (request_header(request, MHD_HTTP_HEADER_EXPECT) || framing.length > MAX_DISCARD_BYTES))
-        return send_reply(request);
-
-    request->connection->uploading = request->connection->progressed = true;
-    set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+    request->promised_bytes = framing.length;
+    if (request->code != 0 || !request->deferred)
+        return on_admitted(request);
+    request_suspend(request); // the daemon repeats this call when it is resumed
     return MHD_YES;
 }
 
@@ -265,6 +279,8 @@ enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, cons
                                 size_t *chunk_size, void **slot) {
     (void)version;
     struct request *request = *slot;
+    if (request && request->deferred)
+        return on_admitted(request);
     if (request) {
         size_t size = *chunk_size;
         if (request->spool && request->body.size > (size > 0 ? SPOOL_BYTES : 0)) {

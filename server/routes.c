@@ -213,7 +213,7 @@ void routes_admit(struct request *request, void *context) {
     else if (route && route->traits & TAKES_JSON)
         request_take_body(request, api->config->max_json_bytes, "--max-json-bytes");
     else if (route && route->traits & TAKES_VIDEO)
-        request_take_file(request, api->config->max_video_bytes, "--max-video-bytes");
+        admit_video(&resolution.call);
 }
 
 void routes_handle(struct request *request, void *context) {

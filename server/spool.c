@@ -85,6 +85,7 @@ void request_take_file(struct request *request, size_t max_bytes, const char *fl
     *request->spool = (struct spool){.request = request, .work.data = request->spool, .file = -1};
     request->limit = (struct body_limit){max_bytes, flag};
     http->spool_count++;
+    request_resume(request);
 }
 
 int request_file(struct request *request) {

@@ -52,6 +52,8 @@ struct request {
     const char *method, *path; // the daemon's; gone by the time of request_complete
     double started_ms;
 
+    bool deferred;           // the application has yet to admit it
+    uint64_t promised_bytes; // by Content-Length
     struct buffer body;
     struct body_limit limit; // its flag is NULL where no body is taken
     struct spool *spool;     // NULL unless the body goes to disk

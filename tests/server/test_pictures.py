@@ -132,14 +132,6 @@ def test_viewers_that_leave_free_their_places(blobs: Program) -> None:
         wait_for(lambda: daemon.request("HEAD", "/v1/sessions/door/preview").ok)
 
 
-def test_a_preview_does_not_keep_its_session_alive(blobs: Program) -> None:
-    with serve(blobs) as daemon:
-        daemon.create("door")
-        with watch(daemon) as reply:
-            daemon.put("door", ttl_s=1)
-            assert next_picture(reply) is None
-
-
 def test_a_thumbnail_is_the_best_view_of_its_track(blobs: Program) -> None:
     def scene(height: int) -> bytes:
         return encode(

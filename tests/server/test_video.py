@@ -150,15 +150,18 @@ def test_refusals(blobs: Program, clip: Path, tmp_path: Path) -> None:
     body = clip.read_bytes()
     with serve(blobs, "--max-video-bytes", "2MiB", "--max-videos", 1) as daemon:
         problem(upload(daemon, body), 404, "session_not_found")
+        asking = head("POST", ROUTE, "Content-Length: 9", "Expect: 100-continue")
+        problem(daemon.exchange(asking), 404, "session_not_found")
         daemon.create("door")
         problem(upload(daemon, b""), 400, "invalid_video", "empty")
         problem(upload(daemon, b"no video"), 400, "invalid_video")
         problem(upload(daemon, body, size=96), 400, "invalid_parameter", "size")
+        problem(upload(daemon, body, restart=""), 400, "invalid_parameter", "restart")
         problem(daemon.request("POST", ROUTE, files={"a": body}), 415, "unsupported_format", "form")
         for large in (bytes(3 << 20), iter([bytes(1 << 20)] * 3)):
             problem(upload(daemon, large), 413, "too_large", "--max-video-bytes")
-        with begin(daemon, body, missing=1):
-            daemon.get("/healthz")
+        with daemon.connect(asking) as admitted:
+            assert admitted.recv(100).startswith(b"HTTP/1.1 100")
             problem(upload(daemon, body), 503, "too_many_videos", "--max-videos")
         wait_for(lambda: upload(daemon, body).ok)
     with serve(blobs, env={"TMPDIR": str(tmp_path / "missing")}) as daemon:
