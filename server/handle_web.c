@@ -26,9 +26,8 @@ extern const char web_files[];
 // Nothing inline and nothing from elsewhere. Trusted Types make innerHTML and its kin throw, so no
 // name can become markup. A dropped video plays from a blob.
 static const char policy[] =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "media-src blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'; trusted-types 'none'";
+    "default-src 'self'; media-src blob:; object-src 'none'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 static const char *find_text(const char *path) {
     for (const char *name = web_files; *name;) {

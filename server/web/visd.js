@@ -178,7 +178,10 @@ export async function* track(video, settings) {
   const { daemon = DAEMON } = settings, path = `v1/sessions/${encodeURIComponent(session)}`;
   /** @type {Connection | undefined} */
   let connection;
-  const disconnect = () => void (connection = connection?.close() ?? undefined);
+  const disconnect = () => {
+    connection?.close();
+    connection = undefined;
+  };
   signal?.addEventListener("abort", disconnect);
 
   let failures = 0, seenTime = NaN, dueMs = 0;

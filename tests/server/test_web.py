@@ -98,10 +98,10 @@ def tinted(colour: tuple[int, int, int], tint: int) -> Any:
     return np.array(colour) * (1 - 97 / 255) + np.array(list(tint.to_bytes(3))) * 97 / 255
 
 
-def click_at(page: Page, x: float, y: float) -> None:
+def point_at(page: Page, x: float, y: float) -> None:
     box = page.locator("#shapes").bounding_box()
     assert box
-    page.mouse.click(box["x"] + x * box["width"], box["y"] + y * box["height"])
+    page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
 
 
 def download(page: Page) -> list[clips.Result]:
@@ -120,7 +120,7 @@ def test_every_file_is_embedded_under_the_policy(blobs: Program) -> None:
         for path in folder.rglob("*.*"):
             reply = daemon.get(f"/{path.relative_to(folder)}".removesuffix("index.html"))
             assert reply.content == path.read_bytes()
-            assert reply.headers["Content-Security-Policy"].startswith("default-src 'none';")
+            assert reply.headers["Content-Security-Policy"].startswith("default-src 'self';")
         problem(daemon.get("/console/nothing.js"), 404, "route_not_found", "nothing.js")
 
 
@@ -166,9 +166,12 @@ def test_the_client_has_the_overlays_colours(page: Page, daemon: Daemon) -> None
 def test_an_image(page: Page, daemon: Daemon, tmp_path: Path) -> None:
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(daemon.url)
-    damaged = tmp_path / "damaged.png"
-    damaged.write_bytes(b"not a picture")
-    page.set_input_files("#file", damaged)
+    damaged = page.evaluate_handle("""() => {
+        const dragged = new DataTransfer();
+        dragged.items.add(new File(["not a picture"], "damaged.png", {type: "image/png"}));
+        return dragged;
+    }""")
+    page.dispatch_event("#welcome", "drop", {"dataTransfer": damaged})
     expect(page.get_by_role("alert")).to_contain_text("JPEG")
     expect(page.locator("#welcome")).to_be_visible()
 
@@ -192,7 +195,7 @@ def test_an_image(page: Page, daemon: Daemon, tmp_path: Path) -> None:
     expect(page.locator("#state")).to_have_text("Nothing found")
 
     page.get_by_role("button", name="Copy curl").click()
-    expect(page.locator("#copy")).to_have_text("Copied")
+    wait_for(lambda: page.evaluate("navigator.clipboard.readText()"))
     script = page.evaluate("navigator.clipboard.readText()")
     output = subprocess.check_output(["/bin/sh", "-ec", script], cwd=tmp_path, env={}, text=True)
     session, result = clips.parse_lines(output)
@@ -252,17 +255,22 @@ def test_the_camera(page: Page, blobs: Program) -> None:
 
         page.get_by_role("button", name="Draw a zone").click()
         for x, y in [(0.5, 0.1), (0.95, 0.1), (0.95, 0.5), (0.5, 0.5), (0.5, 0.1)]:
-            click_at(page, x, y)
+            point_at(page, x, y)
+            page.mouse.down()
+            page.mouse.up()
         expect(page.locator("#counters li")).to_have_text(["1 inside"])
+        page.mouse.down()  # on the first corner
+        point_at(page, 0.3, 0.1)
+        page.mouse.up()
+        expect(page.locator("#curl")).to_contain_text(re.compile(r'"points":\[\[0\.(29|3)'))
         page.get_by_label("Name of the zone").fill(MARKUP)
         page.keyboard.press("Enter")
         expect(page.locator("#shapes text")).to_have_text(MARKUP)
         (session,) = sessions(daemon)
         (zone,) = ok(daemon.get(f"/v1/sessions/{session}"))["options"]["zones"]
         assert zone["name"] == MARKUP
-        assert clips.is_near(
-            zone["points"], [(0.5, 0.1), (0.95, 0.1), (0.95, 0.5), (0.5, 0.5)], 0.01
-        )
+        corners = [(0.3, 0.1), (0.95, 0.1), (0.95, 0.5), (0.5, 0.5)]
+        assert clips.is_near(zone["points"], corners, 0.01)
 
     expect(page.locator("#state")).to_have_text("Reconnecting")
     with serve(blobs, "--port", urlsplit(daemon.url).port) as daemon:  # which has lost the session
@@ -283,10 +291,13 @@ def test_the_wall(page: Page, daemon: Daemon) -> None:
         daemon.create(name)
     expect(page.locator("#tiles h2")).to_have_text(names[:12])
 
+    frame = encode(picture((CAR, (16, 40, 64, 48))))
+
     def feed_until(condition: Locator, count: int, *fed: str) -> None:
-        frame = encode(picture((CAR, (16, 40, 64, 48))))
         wait_for(lambda: [daemon.track(name, frame) for name in fed] and condition.count() == count)
 
+    daemon.track(names[11], frame)
+    expect(page.locator("#tiles").get_by_role("img", name="car")).to_have_count(1)  # idle
     feed_until(page.locator("#tiles canvas"), 8, *names[:8])  # more than a browser's connections
     expect(page.locator("#tiles li").first).to_contain_text("1 car")
     page.get_by_role("button", name="Next").click()
@@ -299,6 +310,7 @@ def test_the_wall(page: Page, daemon: Daemon) -> None:
     page.get_by_role("link", name="Wall").click()
     expect(page.locator("#wall")).to_be_visible()
     page.go_back()
+    expect(page.locator("#studio")).to_be_visible()
     expect(rows(page)).to_have_text(["car 1"])  # only watched, so it was not ended
     daemon.delete(names[12])
     expect(page.locator("#state")).to_have_text("Ended")

@@ -18,7 +18,7 @@ export function commands(id, options, { route, file }) {
   const body = json === "{}" ? "" : ` \\\n  -d ${quote(json)}`;
   const upload = file ? ` \\\n  --data-binary ${quote(`@${file}`)}` : "";
   const put = file || body ? `curl -X PUT ${quote(url)}${body}\n` : "";
-  return `${put}curl -N ${quote(`${url}/${route}`)}${upload}`;
+  return `${put}curl ${route === "frames" ? "" : "-N "}${quote(`${url}/${route}`)}${upload}`;
 }
 
 byId("copy").onclick = async () => {

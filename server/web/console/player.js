@@ -66,6 +66,7 @@ export class Player {
   };
 
   #advance() {
+    if (current !== this) return;
     const results = recording.all(), newest = results.at(-1);
     const known = newest && (this.#complete || newest.time_ms >= this.#shownMs - SLACK_MS);
     const result = known && results.findLast(({ time_ms }) => time_ms <= this.#shownMs + SLACK_MS);

@@ -18,7 +18,7 @@ const board = byIdAs("shapes", SVGSVGElement);
 let shapes = { zones: [], lines: [] };
 /** @type {{kind: ShapeKind, points: Point[], cursor: Point} | undefined} */
 let draft;
-/** @type {{kind: ShapeKind, point: Point} | undefined} */
+/** @type {{kind: ShapeKind, point: Point, from: string} | undefined} */
 let dragged;
 /** @type {(change: Partial<Options>) => void} */
 let onChange = () => {};
@@ -29,7 +29,7 @@ const toPixels = ([x, y]) => [x * board.clientWidth, y * board.clientHeight];
 const tidy = (fraction) => Math.round(Math.min(Math.max(fraction, 0), 1) * 1000) / 1000;
 
 /**
- * @param {PointerEvent | MouseEvent} event
+ * @param {PointerEvent} event
  * @returns {Point}
  */
 function pointOf({ clientX, clientY }) {
@@ -126,7 +126,7 @@ function cornerAt(event) {
   for (const kind of /** @type {ShapeKind[]} */ (["zones", "lines"])) {
     const corners = shapes[kind].flatMap(({ points }) => points);
     const point = corners.find((corner) => isNear(corner, pointOf(event)));
-    if (point) return { kind, point };
+    if (point) return { kind, point, from: `${point}` };
   }
 }
 
@@ -144,7 +144,9 @@ board.addEventListener("pointermove", (event) => {
 });
 
 board.addEventListener("lostpointercapture", () => {
-  if (dragged) onChange({ [dragged.kind]: shapes[dragged.kind] });
+  if (dragged && `${dragged.point}` !== dragged.from) {
+    onChange({ [dragged.kind]: shapes[dragged.kind] });
+  }
   dragged = undefined;
 });
 

@@ -2,8 +2,8 @@
 import { colorOf } from "../visd.js";
 import { thumbnailPath } from "./api.js";
 import { byId, html, listCounts, onNextPaint, setText, svg } from "./dom.js";
-import { focusOn } from "./stage.js";
 import { seek } from "./player.js";
+import { focusOn } from "./stage.js";
 
 const MAX_ROWS = 200;
 
@@ -74,7 +74,7 @@ function rowOf(id) {
 /** Forgets what is out of reach, and past MAX_ROWS the oldest tracks that are not in view. */
 function prune() {
   for (const row of rows.values()) {
-    row.spans = row.spans.filter(({ to }) => to >= startFrame());
+    while (row.spans[0]?.to < startFrame()) row.spans.shift();
     const last = row.spans.at(-1);
     if (!last || (rows.size > MAX_ROWS && last.to < lastFrame)) {
       row.element.remove();

@@ -10,6 +10,7 @@ const PAGE_SIZE = 12, CONNECTIONS = 3, ROUND_MS = 500, PICTURE_WAIT_MS = 2000, I
 class Tile {
   #frames = NaN;
   #advancedMs = -Infinity;
+  #illustrated = false;
   #canvas = html("canvas");
   #figure = html("figure", {}, icon("camera"));
   #state = html("span", { className: "pill" }, "Idle");
@@ -29,7 +30,7 @@ class Tile {
     const path = sessionPath(this.id);
     /** @type {import("./api.js").Session} */
     const { frames, counts, options } = await requestJson(path, { signal });
-    const first = Number.isNaN(this.#frames), advanced = frames > this.#frames;
+    const advanced = frames > this.#frames;
     this.#frames = frames;
     if (advanced) this.#advancedMs = performance.now();
     const tally = listCounts(Object.entries(counts.tracks ?? {}));
@@ -42,8 +43,8 @@ class Tile {
     } else setText(this.#state, live ? "Live" : "Idle", live ? "good" : "idle");
     this.#state.title = camera?.detail ?? "";
 
+    if (tally && !this.#illustrated) await this.#showThumbnails(signal);
     if (advanced) await this.#takePicture(signal);
-    else if (first && tally) await this.#showThumbnails(signal);
   }
 
   /** @param {AbortSignal} signal */
@@ -56,15 +57,16 @@ class Tile {
   }
 
   /**
-   * The daemon keeps no picture of an idle session, but may have some of its tracks.
+   * A picture comes only with a new frame. Until then, the tracks stand in for it.
    * @param {AbortSignal} signal
    */
   async #showThumbnails(signal) {
+    this.#illustrated = true;
     /** @type {{tracks: import("./api.js").Track[]}} */
     const { tracks } = await requestJson(`${sessionPath(this.id)}/tracks`, { signal });
     for (const { track_id, label } of tracks.slice(0, 4)) {
       const image = html("img", { alt: label, src: thumbnailPath(this.id, track_id) });
-      image.onload = () => this.#figure.append(image);
+      image.onload = () => this.#canvas.isConnected || this.#figure.append(image);
     }
   }
 }
