@@ -68,15 +68,17 @@ def listen(daemon: Daemon, record: Record) -> None:
     connection = HTTPConnection(daemon.url.removeprefix("http://"))
     connection.request("GET", "/v1/events?types=frame,source")
     for line in connection.getresponse():
-        event = json.loads(line[5:]) if line.startswith(b"data:") else {"type": None}
+        if not line.startswith(b"data:"):
+            continue
+        event = json.loads(line.removeprefix(b"data:"))
         if event["type"] == "missed":
             record.missed += 1
-        elif event["type"]:
-            session, done_s = event["session"], datetime.fromisoformat(event["time"]).timestamp()
-            if event["type"] == "frame":
-                record.frames.append(Frame(session, done_s, done_s * 1000 - event["time_ms"]))
-            else:
-                record.states.append((session, event["state"], done_s))
+            continue
+        session, done_s = event["session"], datetime.fromisoformat(event["time"]).timestamp()
+        if event["type"] == "frame":
+            record.frames.append(Frame(session, done_s, done_s * 1000 - event["time_ms"]))
+        else:
+            record.states.append((session, event["state"], done_s))
 
 
 def watch_until(end_s: float, daemon: Daemon, record: Record) -> None:
