@@ -23,6 +23,13 @@ json_t *json_file_load(const char *path, size_t max_bytes, struct status *status
     return root;
 }
 
+const char *json_error_unquoted(json_error_t *error) {
+    char *quotation = strstr(error->text, " near '");
+    if (quotation)
+        *quotation = '\0';
+    return error->text;
+}
+
 bool json_read_integer(const json_t *record, const char *key, int64_t min, int64_t max,
                        int64_t *integer, struct status *status) {
     const json_t *value = json_object_get(record, key);

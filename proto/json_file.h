@@ -10,6 +10,9 @@
 // the line and column of bad syntax.
 json_t *json_file_load(const char *path, size_t max_bytes, struct status *status);
 
+// The parser's complaint, without its quotation of the text, which may be part of a password.
+const char *json_error_unquoted(json_error_t *error);
+
 // Reads a member of a record. Takes 640.0 for 640, as data frames write it.
 bool json_read_integer(const json_t *record, const char *key, int64_t min, int64_t max,
                        int64_t *integer, struct status *status);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "proto/json_file.h"
 #include "sessions/service.h"
 
 enum { MAX_FILE_BYTES = 16 << 20 };
@@ -123,10 +124,8 @@ static json_t *parse(const char *path, const char *text, size_t size,
     json_error_t error;
     json_t *cameras = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (!cameras) {
-        const char *quotation = strstr(error.text, " near "); // it might be part of a password
-        FAIL(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %.*s", path, error.line,
-             error.column, quotation ? (int)(quotation - error.text) : JSON_ERROR_TEXT_LENGTH,
-             error.text);
+        FAIL(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, error.line,
+             error.column, json_error_unquoted(&error));
         return NULL;
     }
     struct place place = {0};

@@ -1,6 +1,7 @@
 // The routes that make, read and end sessions.
 #include <string.h>
 
+#include "proto/json_file.h"
 #include "server/handlers.h"
 
 // Leaves `changes` NULL for a blank body. Content-Type is not asked: `curl -d` sends a wrong one.
@@ -15,7 +16,7 @@ static bool read_options(const struct buffer *body, json_t **changes, struct sta
                           JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
     if (!*changes)
         return FAIL(status, STATUS_INVALID, "the body is not JSON: %s (line %d, column %d)",
-                    error.text, error.line, error.column);
+                    json_error_unquoted(&error), error.line, error.column);
     return json_is_object(*changes) ||
            FAIL(status, STATUS_INVALID,
                 "the body must be a JSON object of options, such as {\"classes\": [\"person\"]}");

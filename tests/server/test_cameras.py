@@ -122,6 +122,19 @@ def test_frames_are_thinned_and_never_queue(blobs: Program, tmp_path: Path) -> N
         assert len(camera.requests) == 1
 
 
+def test_an_ordered_camera_loses_no_frame_to_a_slow_engine(blobs: Program, tmp_path: Path) -> None:
+    gate = Gate(tmp_path)
+    with rtsp_camera(tmp_path) as camera:
+        flags = ("--allow-source", f"rtsp://{camera.address}")
+        with serve(blobs, *flags, env=gate.env) as daemon:
+            gate.close()
+            daemon.create("a", source=camera.url, mode="ordered", max_fps=1000)
+            wait_for(lambda: source(daemon)["frames_read"] == 3)  # tracked, offered and waiting
+            gate.open()
+            wait_for(lambda: ok(daemon.get("/v1/sessions/a"))["frames"] > 10)
+            assert source(daemon)["frames_dropped"] == 0
+
+
 def test_a_source_must_be_allowed_and_have_a_place(blobs: Program) -> None:
     with bystander() as elsewhere, mock(silence) as camera:
         allowed = f"http://{camera.address}/live"
@@ -139,6 +152,11 @@ def test_a_source_must_be_allowed_and_have_a_place(blobs: Program) -> None:
             for wrong in ("", 7, "clip.mp4", f"tcp://{elsewhere}", f"http://me:{PASSWORD}/@x/"):
                 refusal = problem(daemon.put("a", source=wrong), 400, "invalid_option", "source")
                 assert PASSWORD not in str(refusal)
+            typo = f'{{"source" "rtsp://:{PASSWORD}@c"}}'
+            refusal = problem(
+                daemon.request("PUT", "/v1/sessions/a", data=typo), 400, "invalid_json"
+            )
+            assert PASSWORD not in str(refusal)
             problem(daemon.get("/v1/sessions/a"), 404, "session_not_found")
             assert camera.requests == []
 
