@@ -52,8 +52,27 @@ def by_websocket(daemon: Daemon, stack: ExitStack) -> Send:
     return send
 
 
+def by_v2(daemon: Daemon, stack: ExitStack) -> Send:
+    """As tritonclient sends it: a binary input, and binary outputs."""
+    daemon.ask("PUT", "/v1/sessions/seq-1")
+    post = dial(daemon, stack)
+
+    def send(jpeg: bytes) -> object:
+        image = {"name": "image", "datatype": "BYTES", "shape": [1]}
+        request = {
+            "parameters": {"sequence_id": 1, "binary_data_output": True},
+            "inputs": [{**image, "parameters": {"binary_data_size": len(jpeg) + 4}}],
+        }
+        head = json.dumps(request).encode()
+        body = head + len(jpeg).to_bytes(4, "little") + jpeg
+        headers = {"Inference-Header-Content-Length": str(len(head))}
+        return post("/v2/models/visd/infer", body, headers)
+
+    return send
+
+
 # Each has a session of its own. The first is what the others are compared with.
-TRANSPORTS = {"HTTP": by_http, "WebSocket": by_websocket}
+TRANSPORTS = {"HTTP": by_http, "WebSocket": by_websocket, "/v2": by_v2}
 
 
 def compare_frames(daemon: Daemon, frames: list[bytes]) -> None:

@@ -39,7 +39,7 @@ struct flags {
     int64_t port;
     bool allow_remote;
     struct flag_list cors_origin, allow_host;
-    int64_t max_image_bytes, max_pixels, max_json_bytes, max_flight_bytes;
+    int64_t max_image_bytes, max_pixels, max_json_bytes, max_infer_json_bytes, max_flight_bytes;
     int64_t max_video_bytes, max_videos;
     int64_t max_waiting, max_sessions, max_connections;
     double after_timeout_s;

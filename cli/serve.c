@@ -73,6 +73,7 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
                     .timeout_ms = flags->source_timeout_s * 1e3},
         .max_image_bytes = (size_t)flags->max_image_bytes,
         .max_video_bytes = (size_t)flags->max_video_bytes,
+        .max_infer_json_bytes = (size_t)flags->max_infer_json_bytes,
         .max_json_bytes = (size_t)flags->max_json_bytes,
         .drain_timeout_s = (int)flags->drain_timeout_s,
         .max_subscribers = (int)flags->max_subscribers,

@@ -21,7 +21,8 @@ static json_t *describe_limits(const struct api *api) {
     const struct service_limits *service = service_limits(api->service);
     // clang-format off
     return json_pack("{s:i, s:o,"
-                     "s:I, s:I, s:i, s:I, s:I, s:I, s:i, s:i, s:i, s:i, s:I, s:o, s:i, s:i, s:i}",
+                     "s:I, s:I, s:i, s:I, s:I, s:I, s:I, s:i, s:i, s:i, s:i, s:I,"
+                     "s:o, s:i, s:i, s:i}",
                      "max_cameras", config->cameras.max_count,
                      "source_timeout_s", json_plain_number(config->cameras.timeout_ms / 1e3),
                      "max_image_bytes", (json_int_t)config->max_image_bytes,
@@ -29,6 +30,7 @@ static json_t *describe_limits(const struct api *api) {
                      "max_videos", config->http.max_files,
                      "max_pixels", (json_int_t)service->max_pixels,
                      "max_json_bytes", (json_int_t)config->max_json_bytes,
+                     "max_infer_json_bytes", (json_int_t)config->max_infer_json_bytes,
                      "max_flight_bytes", (json_int_t)service->max_bytes,
                      "max_waiting", service->max_waiting,
                      "max_sessions", service->max_sessions,

@@ -78,15 +78,10 @@ static bool read_parameters(const struct buffer *text, json_t **object, struct f
     int count = 0;
     for (void *item = json_object_iter(*object); item && count < CALL_MAX_PARAMETERS;
          item = json_object_iter_next(*object, item)) {
-        const char *name = json_object_iter_key(item);
-        json_t *value = json_object_iter_value(item);
-        if (json_is_number(value))
-            json_object_iter_set_new(*object, item,
-                                     json_sprintf("%.17g", json_number_value(value)));
-        const char *words = json_string_value(json_object_iter_value(item));
+        const char *words = json_member_as_text(*object, item, status);
         if (!words)
-            return FAIL(status, STATUS_INVALID, "%.100s must be a number or a string", name);
-        parameters[count++] = (struct parameter){name, words};
+            return false;
+        parameters[count++] = (struct parameter){json_object_iter_key(item), words};
     }
     return parameters_read_frame(parameters, count, frame, status);
 }

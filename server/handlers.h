@@ -29,6 +29,14 @@ void handle_readiness(const struct call *call);
 void handle_info(const struct call *call);
 void handle_classes(const struct call *call);
 
+// handle_inference.c
+void handle_inference(const struct call *call);
+void handle_inference_server(const struct call *call);
+void handle_inference_live(const struct call *call);
+void handle_inference_ready(const struct call *call);
+void handle_inference_model(const struct call *call);
+void handle_inference_config(const struct call *call);
+
 // metrics.c
 void handle_metrics(const struct call *call);
 

@@ -14,7 +14,7 @@ struct server_config {
 
     struct http_limits http;
     struct service_limits service;
-    size_t max_image_bytes, max_video_bytes, max_json_bytes;
+    size_t max_image_bytes, max_video_bytes, max_json_bytes, max_infer_json_bytes;
     struct cameras_config cameras;
     int drain_timeout_s;
     int max_subscribers, heartbeat_ms; // of streams of events

@@ -44,6 +44,17 @@ void json_format_time(int64_t utc_ms, char text[JSON_TIME_SIZE]) {
     snprintf(text + length, JSON_TIME_SIZE - length, ".%03dZ", (int)(utc_ms % 1000));
 }
 
+const char *json_member_as_text(json_t *object, void *member, struct status *status) {
+    const json_t *value = json_object_iter_value(member);
+    if (json_is_number(value))
+        json_object_iter_set_new(object, member, json_sprintf("%.17g", json_number_value(value)));
+    const char *text = json_string_value(json_object_iter_value(member));
+    if (!text)
+        FAIL(status, STATUS_INVALID, "%.100s must be a number or a string",
+             json_object_iter_key(member));
+    return text;
+}
+
 double round_to(double number, int decimals) {
     double scale = pow(10, decimals), whole = trunc(number);
     return whole + round((number - whole) * scale) / scale;

@@ -23,6 +23,10 @@ json_t *json_frame_number(int64_t frame);
 // RFC 3339, in UTC, to the millisecond.
 void json_format_time(int64_t utc_ms, char text[JSON_TIME_SIZE]);
 
+// Turns a member that is a string or a number into what a query would have for it, in place, and
+// returns that text. `member` is from json_object_iter.
+const char *json_member_as_text(json_t *object, void *member, struct status *status);
+
 double round_to(double number, int decimals);
 
 // Appends the document on one line.

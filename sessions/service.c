@@ -115,7 +115,7 @@ static bool blame(struct ticket *ticket, const char *code) {
     return false;
 }
 
-static bool is_id(const char *id) {
+bool service_is_id(const char *id) {
     size_t length = strlen(id);
     return length <= SERVICE_MAX_NAME && strspn(id, id_letters) == length &&
            strspn(id, ".") < length;
@@ -128,11 +128,12 @@ static void set_key(struct ticket *ticket, const char *owner, const char *id) {
 }
 
 bool service_check_id(const char *id, struct status *status) {
-    return is_id(id) || FAIL(status, STATUS_INVALID,
-                             "a session id is 1 to %d letters, digits, dots, underscores and "
-                             "hyphens, and not only "
-                             "dots",
-                             SERVICE_MAX_NAME);
+    return service_is_id(id) ||
+           FAIL(status, STATUS_INVALID,
+                "a session id is 1 to %d letters, digits, dots, underscores and "
+                "hyphens, and not only "
+                "dots",
+                SERVICE_MAX_NAME);
 }
 
 static bool check_key(struct ticket *ticket, const char *owner, const char *id) {
@@ -309,7 +310,7 @@ void service_thumbnail(struct service *service, const char *owner, const char *i
 
 static bool check_page(struct ticket *ticket, const char *owner, const char *cursor, int limit) {
     struct status *status = &ticket->reply.status;
-    if (cursor && !is_id(cursor))
+    if (cursor && !service_is_id(cursor))
         FAIL(status, STATUS_INVALID, "cursor must be the `next` of the page before");
     else if (limit < 0 || limit > SERVICE_MAX_PAGE)
         FAIL(status, STATUS_INVALID, "limit must be from 1 to %d", SERVICE_MAX_PAGE);

@@ -105,6 +105,9 @@ struct frame_request {
 bool frame_request_parse(struct frame_request *request, const char *name, const char *text,
                          struct status *status);
 
+// Whether a session may be named so. Safe on any thread.
+bool service_is_id(const char *id);
+
 struct service;
 
 // Opens the store and starts the threads. The service keeps `loop` running until it is destroyed.

@@ -27,7 +27,7 @@ lint: tidy $(VENV)/installed
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check server/web
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* examples/*.sh
 
 format: $(VENV)/installed
 	@clang-format -i $(FILES)
