@@ -31,6 +31,10 @@ parity: $(BUILD)/visd $(BUILD)/raw-outputs $(PEERS)/installed
 # The trackers beside their peers. MOT names MOT or MOTS sets, and DAVIS a DAVIS set.
 REPLAY ?= $(BUILD)/replay
 .PHONY: bench-tracking
-bench-tracking: $(BUILD)/visd $(PEERS)/installed
+bench-tracking: $(BUILD)/visd $(BUILD)/tracker-time $(PEERS)/installed
+	$(BUILD)/tracker-time
 	BUILD=$(BUILD) $(PEERS)/bin/python bench/tracking.py --replay "$(REPLAY)" \
 		$(if $(MOT),--mot $(MOT)) $(if $(DAVIS),--davis "$(DAVIS)") $(ARGS)
+
+$(BUILD)/tracker-time: $(BUILD)/obj/bench/tracker_time.o $(BUILD)/libvisd.a
+	$(LINK)

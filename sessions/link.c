@@ -6,16 +6,17 @@
 // is heading, and their appearances; a close enough likeness does without any overlap.
 #include "sessions/link.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "sessions/assign.h"
+#include "sessions/camera_motion.h"
 
-// A track starts at min_score, and is kept down to this share of it.
-static const float WEAK_SHARE = 0.5f;
+// A track starts at min_score. Weak instances, down to the first share of that, see it through a
+// bad moment, but only until its steady score has sunk to the second.
+static const float WEAK_SHARE = 0.25f, FADED_SHARE = 0.5f;
 
 static const float IOU_MIN = 0.2f;            // of the `iou` tracker
-static const float WEAK_MIN_IOU = 0.4f;       // of both trackers
+static const float WEAK_MIN_IOU = 0.4f;       // likewise
 static const double WEAK_MAX_UNSEEN_MS = 300; // a weak instance revives no track lost for longer
 
 // `match` allows a pair that overlaps and does not look too unlike. Likeness is a cosine.
@@ -30,6 +31,10 @@ static const float RETURN_MIN_LIKENESS = 0.65f;
 static const float RETURN_MAX_AREA_RATIO = 4;
 static const float REACH = 1, REACH_PER_S = 5;
 
+// A weak instance must overlap well and look somewhat alike, or be near and look very alike.
+static const float WEAK_MATCH_MIN_IOU = 0.25f, WEAK_MIN_LIKENESS = 0.5f;
+static const float WEAK_RETURN_MIN_NEARNESS = 0.5f, WEAK_RETURN_MIN_LIKENESS = 0.8f;
+
 // What an allowed pair gains, beside its overlap.
 static const float LIKENESS_WEIGHT = 1.0f;
 static const float NEARNESS_WEIGHT = 0.3f;
@@ -41,7 +46,7 @@ struct seeker {
     const struct track *track;
     int class_index;
     struct box expected;
-    bool taken;
+    bool taken, faded;
 };
 
 // A rule returns 0 for a pair that it forbids.
@@ -56,8 +61,12 @@ static float overlap_confident(const struct seeker *seeker, const struct instanc
     return iou >= IOU_MIN ? iou : 0;
 }
 
+static bool is_fresh(const struct track *track) {
+    return !track->lost || track->unseen_ms <= WEAK_MAX_UNSEEN_MS;
+}
+
 static float overlap_weak(const struct seeker *seeker, const struct instance *instance) {
-    if (seeker->track->lost && seeker->track->unseen_ms > WEAK_MAX_UNSEEN_MS)
+    if (seeker->faded || !is_fresh(seeker->track))
         return 0;
     float iou = box_iou(seeker->expected, instance->box);
     return iou >= WEAK_MIN_IOU ? iou : 0;
@@ -65,28 +74,16 @@ static float overlap_weak(const struct seeker *seeker, const struct instance *in
 
 // A track without an embedding looks just alike enough to be found by overlap.
 static float likeness_of(const struct track *track, const struct instance *instance) {
-    if (!track->has_embedding)
-        return LOST_MIN_LIKENESS;
-    float cosine = 0;
-#pragma omp simd reduction(+ : cosine)
-    for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++)
-        cosine += track->embedding[i] * instance->embedding[i];
-    return cosine;
-}
-
-// Between centres, in the boxes' mean width and height.
-static float distance_between(struct box a, struct box b) {
-    float across = (a.left + a.right - b.left - b.right) / (a.right - a.left + b.right - b.left);
-    float down = (a.top + a.bottom - b.top - b.bottom) / (a.bottom - a.top + b.bottom - b.top);
-    return sqrtf(across * across + down * down);
+    return track->has_embedding ? track_likeness(track, instance)
+                                : MAX(LOST_MIN_LIKENESS, WEAK_MIN_LIKENESS);
 }
 
 // 1 where the track is expected, falling to 0 at the end of its reach. An object that is not there
 // may have stopped or turned, so the place where it was last seen counts half.
 static float nearness_of(const struct seeker *seeker, struct box box) {
     float reach = REACH + REACH_PER_S * (float)(seeker->track->unseen_ms / 1000);
-    float ahead = 1 - distance_between(seeker->expected, box) / reach;
-    float behind = 1 - distance_between(seeker->track->box, box) / reach;
+    float ahead = 1 - motion_distance(seeker->expected, box) / reach;
+    float behind = 1 - motion_distance(seeker->track->box, box) / reach;
     return MAX(MAX(ahead, behind / 2), 0);
 }
 
@@ -115,7 +112,15 @@ static float match_confident(const struct seeker *seeker, const struct instance 
 }
 
 static float match_weak(const struct seeker *seeker, const struct instance *instance) {
-    return overlap_weak(seeker, instance) > 0 ? match_confident(seeker, instance) : 0;
+    float gain = seeker->faded ? 0 : match_confident(seeker, instance);
+    if (gain <= 0)
+        return 0;
+    float likeness = likeness_of(seeker->track, instance);
+    bool follows = is_fresh(seeker->track) && likeness >= WEAK_MIN_LIKENESS &&
+                   box_iou(seeker->expected, instance->box) >= WEAK_MATCH_MIN_IOU;
+    bool returns = likeness >= WEAK_RETURN_MIN_LIKENESS &&
+                   nearness_of(seeker, instance->box) >= WEAK_RETURN_MIN_NEARNESS;
+    return follows || returns ? gain : 0;
 }
 
 static const struct tracker trackers[] = {
@@ -150,10 +155,12 @@ static bool run_pass(float (*rule)(const struct seeker *, const struct instance 
     return ok;
 }
 
-bool link_sightings(const struct tracks *tracks, struct sighting *sightings, int count,
+bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
                     const struct options *options, const struct engine_info *model,
                     struct status *status) {
     const struct tracker *tracker = &trackers[options->tracker];
+    if (tracker->predicts)
+        camera_motion_follow(tracks, sightings, count);
     struct seeker *seekers = calloc((size_t)tracks->count + 1, sizeof *seekers);
     if (!seekers)
         return FAIL_MEMORY(status);
@@ -161,6 +168,7 @@ bool link_sightings(const struct tracks *tracks, struct sighting *sightings, int
         const struct track *track = &tracks->items[i];
         seekers[i] = (struct seeker){
             .track = track,
+            .faded = track->score < FADED_SHARE * (float)options->min_score,
             .class_index = class_find(model, track->summary.class_id),
             .expected =
                 tracker->predicts ? motion_predict(&track->motion, track->unseen_ms) : track->box,

@@ -13,7 +13,8 @@ struct sighting {
 // The lowest score that can keep a track, which is what to ask the engine for.
 float link_min_score(const struct options *options);
 
-// Gives tracks to sightings, one to one. They come by falling score, with no track yet.
-bool link_sightings(const struct tracks *tracks, struct sighting *sightings, int count,
+// Gives tracks to sightings, one to one. They come by falling score, with no track yet. If the
+// camera is seen to have moved, every track's course moves with it.
+bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
                     const struct options *options, const struct engine_info *model,
                     struct status *status);

@@ -89,3 +89,14 @@ void motion_update(struct motion *motion, double elapsed_ms, struct box box) {
         correct(axis, value_on(box, i), square(SIGHTING_NOISE * side));
     }
 }
+
+void motion_shift(struct motion *motion, float across, float down) {
+    motion->axes[AXIS_X].value += across;
+    motion->axes[AXIS_Y].value += down;
+}
+
+float motion_distance(struct box a, struct box b) {
+    float across = (a.left + a.right - b.left - b.right) / (a.right - a.left + b.right - b.left);
+    float down = (a.top + a.bottom - b.top - b.bottom) / (a.bottom - a.top + b.bottom - b.top);
+    return sqrtf(across * across + down * down);
+}

@@ -21,3 +21,9 @@ struct box motion_predict(const struct motion *motion, double elapsed_ms);
 
 // Takes in a sighting, made this long after the last.
 void motion_update(struct motion *motion, double elapsed_ms, struct box box);
+
+// Moves the course, as when the camera turns.
+void motion_shift(struct motion *motion, float across, float down);
+
+// Between centres, in the boxes' mean width and height.
+float motion_distance(struct box a, struct box b);

@@ -212,8 +212,8 @@ static void see_listed(struct frame *frame) {
         if (input->track_ids)
             input->track_ids[sighting.instance - input->instances] = track->summary.id;
         int class_index = class_find(input->model, track->summary.class_id);
-        add_instance(result, track->summary.id, &input->model->classes[class_index],
-                     sighting.instance->score, &frame->rles[i]);
+        add_instance(result, track->summary.id, &input->model->classes[class_index], track->score,
+                     &frame->rles[i]);
     }
 }
 

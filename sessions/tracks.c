@@ -13,6 +13,12 @@ static const double LOOK_MEMORY_MS = 500;
 static const double VOTE_MEMORY_MS = 20000;
 static const float LOOK_MIN_SHARE = 0.02f, LOOK_MAX_SHARE = 0.4f;
 
+static const double SCORE_MEMORY_MS = 300;
+static const float SCORE_MIN_SHARE = 0.05f; // so that it moves even if the clock stands still
+
+// A label changes only for one with this many times its votes, so two close ones do not take turns.
+static const float VOTE_MAJORITY = 1.25f;
+
 void tracks_fini(struct tracks *tracks) {
     free(tracks->items);
     free(tracks->tallies);
@@ -84,10 +90,14 @@ int class_find(const struct engine_info *model, int class_id) {
     return low < model->class_count && model->classes[low].id == class_id ? low : -1;
 }
 
+static float standing_of(const struct track *track, const struct track_vote *vote) {
+    return vote->class_id == track->summary.class_id ? VOTE_MAJORITY * vote->weight : vote->weight;
+}
+
 static bool elect(struct track *track) {
     const struct track_vote *leader = &track->votes[0];
     for (int i = 1; i < TRACK_VOTES; i++)
-        if (track->votes[i].weight > leader->weight)
+        if (standing_of(track, &track->votes[i]) > standing_of(track, leader))
             leader = &track->votes[i];
     if (leader->weight > 0)
         track->summary.class_id = leader->class_id;
@@ -138,6 +148,23 @@ static void remember_look(struct track *track, const float *embedding) {
         track->embedding[i] = track->has_embedding ? track->embedding[i] / sqrtf(squares) : 0;
 }
 
+float track_likeness(const struct track *track, const struct instance *instance) {
+    float cosine = 0;
+#pragma omp simd reduction(+ : cosine)
+    for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++)
+        cosine += track->embedding[i] * instance->embedding[i];
+    return cosine;
+}
+
+// A confident sighting lifts it to min_score at once, so that a track that returns does not fade
+// again in the next frame.
+static void steady_score(struct track *track, float score, float min_score) {
+    float share = fmaxf(-(float)expm1(-track->unseen_ms / SCORE_MEMORY_MS), SCORE_MIN_SHARE);
+    track->score += (track->summary.frames == 0 ? 1 : share) * (score - track->score);
+    if (score >= min_score)
+        track->score = fmaxf(track->score, min_score);
+}
+
 void track_see(struct track *track, const struct instance *instance, int64_t frame,
                const struct options *options, const struct engine_info *model) {
     struct track_summary *summary = &track->summary;
@@ -146,6 +173,7 @@ void track_see(struct track *track, const struct instance *instance, int64_t fra
     else
         motion_update(&track->motion, track->unseen_ms, instance->box);
     vote(track, model->classes[instance->class_index].id, instance->score);
+    steady_score(track, instance->score, (float)options->min_score);
     // A weak sighting is often half hidden, and so looks like whatever hides it.
     if (instance->score >= (float)options->min_score || !track->has_embedding)
         remember_look(track, instance->embedding);

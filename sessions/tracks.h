@@ -21,6 +21,7 @@ struct track {
     bool lost;        // it was not seen in the last frame
     double unseen_ms; // capture time since its last sighting
     struct box box;   // as last seen
+    float score;      // a fading mean of its sightings', which is steadier than any one
     struct motion motion;
     struct track_vote {
         int32_t class_id;
@@ -67,6 +68,9 @@ bool track_keep_wanted(struct track *track, const struct options *options,
 
 void track_see(struct track *track, const struct instance *instance, int64_t frame,
                const struct options *options, const struct engine_info *model);
+
+// The cosine between its appearance and the instance's; 0 if it has none.
+float track_likeness(const struct track *track, const struct instance *instance);
 
 // The index of a class among the model's, or -1.
 int class_find(const struct engine_info *model, int class_id);

@@ -68,7 +68,8 @@ static const char *shoot(struct film *film, const struct thing *things, size_t c
     struct tracks after;
     struct status status;
     result_fini(&film->result);
-    cr_assert(tracker_step(&state->tracks, &input, &after, &film->result, &status));
+    if (!tracker_step(&state->tracks, &input, &after, &film->result, &status))
+        cr_assert_fail("%s", status.detail); // a passing assertion costs more than a frame
     tracks_fini(&state->tracks);
     state->tracks = after;
 
@@ -95,9 +96,9 @@ Test(tracker, a_weak_instance_keeps_a_track_but_starts_none) {
         struct film film = film_start(tracker);
         cr_assert_str_eq(SHOOT(&film, THING(10), THING(90, .score = 0.4f)), "1@10 ");
         cr_assert_str_eq(SHOOT(&film, THING(12, .score = 0.3f)), "1@12 ");
-        cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.2f)), "");
+        cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.1f)), "");
         pause_for(&film, 20);
-        cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.3f)), "");
+        cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.3f, .look = 1)), "");
         cr_assert_str_eq(SHOOT(&film, THING(16)), "1@16 ");
         film_end(&film);
     }
@@ -107,13 +108,49 @@ Test(tracker, the_label_is_a_vote_and_the_id_ignores_it) {
     for (int tracker = TRACKER_MATCH; tracker <= TRACKER_IOU; tracker++) {
         struct film film = film_start(tracker);
         const int seen[] = {CAR, CAR, DOG, CAR, DOG, DOG, DOG};
-        const int voted[] = {3, 3, 3, 3, 3, 18, 18};
+        const int voted[] = {3, 3, 3, 3, 3, 3, 18};
         for (size_t i = 0; i < COUNT_OF(seen); i++) {
             cr_assert_str_eq(SHOOT(&film, THING(10, .class_index = seen[i])), "1@10 ");
             cr_assert_eq(film.result.instances[0].class_id, voted[i]);
         }
         film_end(&film);
     }
+}
+
+Test(tracker, the_score_is_steady_and_a_ghost_fades) {
+    for (int stride = 1; stride <= 5; stride += 4) {
+        struct film film = film_start(TRACKER_MATCH);
+        film.step_ms *= stride;
+        SHOOT(&film, THING(10));
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.15f)), "1@10 ");
+        cr_assert_gt(film.result.instances[0].score, 0.5f);
+        while (*SHOOT(&film, THING(10, .score = 0.15f)))
+            cr_assert_lt(film.result.time_ms, 1200);
+        cr_assert_gt(film.result.time_ms, 600);
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.15f)), "");
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.5f)), "1@10 ");
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.15f)), "1@10 ");
+        film_end(&film);
+    }
+}
+
+Test(tracker, a_weak_instance_needs_the_look_of_its_track) {
+    struct film film = film_start(TRACKER_MATCH);
+    SHOOT(&film, THING(10));
+    cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.3f, .look = 1)), "");
+    pause_for(&film, 20);
+    cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.3f)), "1@14 ");
+    film_end(&film);
+}
+
+Test(tracker, tracks_follow_a_jolt_of_the_camera_even_when_lost) {
+    struct film film = film_start(TRACKER_MATCH);
+    for (int frame = 0; frame < 5; frame++)
+        SHOOT(&film, THING(0), THING(25, .look = 1), THING(50, .look = 2), THING(75, .look = 3));
+    cr_assert_str_eq(SHOOT(&film, THING(75), THING(100, .look = 1), THING(125, .look = 2)),
+                     "1@75 2@100 3@125 ");
+    cr_assert_str_eq(SHOOT(&film, THING(150, .look = 3)), "4@150 ");
+    film_end(&film);
 }
 
 Test(tracker, motion_tells_apart_twins_that_pass_unseen) {
@@ -233,6 +270,34 @@ Test(tracker, ids_and_masks_keep_their_promises_on_random_frames) {
         cr_assert_gt(last_id, 20);
         film_end(&film);
     }
+}
+
+Test(tracker, an_endless_stream_keeps_a_bounded_state) {
+    enum { FRAMES = 50000, CROWD_START = 20000, CROWD_END = 20100 };
+    struct film film = film_start(TRACKER_MATCH);
+    film.state.options.max_tracks = 8;
+    film.state.options.lost_ms = 400;
+    size_t most_bytes = 0;
+    int truncated_in_crowd = 0, truncated_before = 0;
+    for (int frame = 0; frame < FRAMES; frame++) {
+        bool crowded = frame >= CROWD_START && frame < CROWD_END;
+        struct thing things[MOST];
+        for (int i = 0; i < MOST; i++)
+            things[i] = (struct thing){16 * ((i + frame / 5) % MOST), 50, 4, 4,
+                                       .look = (i + frame / 5) % ENGINE_EMBEDDING_SIZE};
+        shoot(&film, things, crowded ? MOST : 1);
+        truncated_in_crowd += crowded && film.result.truncated;
+        truncated_before += frame < CROWD_START && film.result.truncated;
+        if (frame % 50 == 0) {
+            struct buffer bytes = encode(&film.state);
+            most_bytes = MAX(most_bytes, bytes.size);
+            buffer_fini(&bytes);
+        }
+    }
+    cr_assert(truncated_before == 0 && truncated_in_crowd == CROWD_END - CROWD_START);
+    cr_assert_gt(film.state.tracks.last_id, 9000);
+    cr_assert_lt(most_bytes, 2048 + 700 * 8);
+    film_end(&film);
 }
 
 static void reload(struct film *film, const struct engine_info *reader) {
