@@ -1,5 +1,5 @@
-// Times tracker_step on a made-up crowd: shaky ellipses on a grid, each near its neighbours and like
-// them in look. The rendering of their masks is also timed apart, and taken off.
+// Times tracker_step on a made-up crowd: shaky ellipses on a grid, each near its neighbours and
+// like them in look. The rendering of their masks is also timed apart, and taken off.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -121,7 +121,14 @@ def best_of_peer(name: str, videos: list[Video], stride: int, scratch: Path) -> 
 
 
 def our_flags(tracker: str, stride: int, replay: Path) -> list[object]:
-    return ["--replay", replay, "--every", stride, f"--set=tracker={tracker}", "--set=keyframes=all"]
+    return [
+        "--replay",
+        replay,
+        "--every",
+        stride,
+        f"--set=tracker={tracker}",
+        "--set=keyframes=all",
+    ]
 
 
 def compare_streets(sets: list[Path], replay: Path) -> str:

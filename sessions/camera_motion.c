@@ -9,7 +9,8 @@ enum { MIN_VOTERS = 3, MAX_VOTERS = 15 };
 static const float VOTE_MIN_LIKENESS = 0.7f;
 static const float DISTANCE_COST = 0.01f; // in likeness, so that of twins the nearest is taken
 
-// A voter agrees to the step if it is this far off course, in its own sides, and the step halves that. A still camera's noise thus moves nothing.
+// A voter agrees to the step if it is this far off course, in its own sides, and the step halves
+// that. A still camera's noise thus moves nothing.
 static const float OFF_COURSE = 0.25f;
 
 struct vote {

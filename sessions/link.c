@@ -46,6 +46,7 @@ struct seeker {
     const struct track *track;
     int class_index;
     struct box expected;
+    struct box ahead, behind; // where it is expected and was last seen, at its full size
     bool taken, faded;
 };
 
@@ -78,18 +79,27 @@ static float likeness_of(const struct track *track, const struct instance *insta
                                 : MAX(LOST_MIN_LIKENESS, WEAK_MIN_LIKENESS);
 }
 
+// A sliver of a half-hidden object would make any step look long.
+static struct box at_full_size(struct box box, const struct track *track) {
+    return box_around((box.left + box.right) / 2, (box.top + box.bottom) / 2,
+                      MAX(box.right - box.left, track->width),
+                      MAX(box.bottom - box.top, track->height));
+}
+
 // 1 where the track is expected, falling to 0 at the end of its reach. An object that is not there
 // may have stopped or turned, so the place where it was last seen counts half.
 static float nearness_of(const struct seeker *seeker, struct box box) {
     float reach = REACH + REACH_PER_S * (float)(seeker->track->unseen_ms / 1000);
-    float ahead = 1 - motion_distance(seeker->expected, box) / reach;
-    float behind = 1 - motion_distance(seeker->track->box, box) / reach;
+    box = at_full_size(box, seeker->track);
+    float ahead = 1 - motion_distance(seeker->ahead, box) / reach;
+    float behind = 1 - motion_distance(seeker->behind, box) / reach;
     return MAX(MAX(ahead, behind / 2), 0);
 }
 
-static bool are_of_a_size(struct box a, struct box b) {
-    float first = box_area(a), second = box_area(b);
-    return MAX(first, second) <= RETURN_MAX_AREA_RATIO * MIN(first, second);
+// It may return as it was last seen, whole, or anything between.
+static bool is_of_its_size(const struct seeker *seeker, struct box box) {
+    return RETURN_MAX_AREA_RATIO * box_area(box) >= box_area(seeker->track->box) &&
+           box_area(box) <= RETURN_MAX_AREA_RATIO * box_area(seeker->behind);
 }
 
 static float match_confident(const struct seeker *seeker, const struct instance *instance) {
@@ -103,7 +113,7 @@ static float match_confident(const struct seeker *seeker, const struct instance 
     bool follows = iou >= MATCH_MIN_IOU &&
                    (track->lost ? likeness >= LOST_MIN_LIKENESS
                                 : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
-    bool returns = likeness >= RETURN_MIN_LIKENESS && are_of_a_size(track->box, instance->box);
+    bool returns = likeness >= RETURN_MIN_LIKENESS && is_of_its_size(seeker, instance->box);
     if (!follows && !returns)
         return 0;
     return iou + LIKENESS_WEIGHT * MAX(likeness, 0) + NEARNESS_WEIGHT * nearness +
@@ -172,7 +182,9 @@ bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count
             .class_index = class_find(model, track->summary.class_id),
             .expected =
                 tracker->predicts ? motion_predict(&track->motion, track->unseen_ms) : track->box,
+            .behind = at_full_size(track->box, track),
         };
+        seekers[i].ahead = at_full_size(seekers[i].expected, track);
     }
     int confident = 0;
     while (confident < count && sightings[confident].instance->score >= (float)options->min_score)

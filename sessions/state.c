@@ -140,7 +140,7 @@ static void code_summary(struct codec *codec, struct track_summary *summary) {
 static void code_track(struct codec *codec, struct track *track) {
     code_summary(codec, &track->summary);
     if (!codec->output)
-        track->score = track->summary.mean_score; // unless the section SCOR follows
+        track->score = track->summary.mean_score; // unless the section STDY follows
     code_flag(codec, &track->lost);
     code_duration(codec, &track->unseen_ms);
     code_float(codec, &track->box.left);
@@ -255,9 +255,12 @@ static void code_census(struct codec *codec, struct state *state) {
         code_flag(codec, &census->crowded[i]);
 }
 
-static void code_scores(struct codec *codec, struct state *state) {
-    for (int i = 0; i < state->tracks.count; i++)
+static void code_steadied(struct codec *codec, struct state *state) {
+    for (int i = 0; i < state->tracks.count; i++) {
         code_float(codec, &state->tracks.items[i].score);
+        code_float(codec, &state->tracks.items[i].width);
+        code_float(codec, &state->tracks.items[i].height);
+    }
 }
 
 // They come in this order. An older state ends after the first REQUIRED_SECTIONS, or later.
@@ -266,9 +269,9 @@ static const struct section {
     const char *tag;
     void (*code)(struct codec *codec, struct state *state);
 } sections[] = {
-    {"OPTS", code_options},    {"ORDR", code_order},  {"TRAK", code_tracks},
-    {"EMBD", code_embeddings}, {"ENDD", code_ended},  {"CNTS", code_tallies},
-    {"ZONE", code_census},     {"SCOR", code_scores},
+    {"OPTS", code_options},    {"ORDR", code_order},    {"TRAK", code_tracks},
+    {"EMBD", code_embeddings}, {"ENDD", code_ended},    {"CNTS", code_tallies},
+    {"ZONE", code_census},     {"STDY", code_steadied},
 };
 
 void state_init(struct state *state, const struct engine_info *model) {

@@ -13,6 +13,7 @@ static const double LOOK_MEMORY_MS = 500;
 static const double VOTE_MEMORY_MS = 20000;
 static const float LOOK_MIN_SHARE = 0.02f, LOOK_MAX_SHARE = 0.4f;
 
+static const double SIZE_MEMORY_MS = 1000;
 static const double SCORE_MEMORY_MS = 300;
 static const float SCORE_MIN_SHARE = 0.05f; // so that it moves even if the clock stands still
 
@@ -165,6 +166,12 @@ static void steady_score(struct track *track, float score, float min_score) {
         track->score = fmaxf(track->score, min_score);
 }
 
+static void remember_size(struct track *track, struct box box) {
+    float kept = (float)exp(-track->unseen_ms / SIZE_MEMORY_MS);
+    track->width = fmaxf(kept * track->width, box.right - box.left);
+    track->height = fmaxf(kept * track->height, box.bottom - box.top);
+}
+
 void track_see(struct track *track, const struct instance *instance, int64_t frame,
                const struct options *options, const struct engine_info *model) {
     struct track_summary *summary = &track->summary;
@@ -174,6 +181,7 @@ void track_see(struct track *track, const struct instance *instance, int64_t fra
         motion_update(&track->motion, track->unseen_ms, instance->box);
     vote(track, model->classes[instance->class_index].id, instance->score);
     steady_score(track, instance->score, (float)options->min_score);
+    remember_size(track, instance->box);
     // A weak sighting is often half hidden, and so looks like whatever hides it.
     if (instance->score >= (float)options->min_score || !track->has_embedding)
         remember_look(track, instance->embedding);

@@ -1,4 +1,4 @@
-"""visd eval on videos: against recorded reference scores, with the stand-in engine, on bad files."""
+"""visd eval on videos: against recorded references, with the stand-in engine, on bad files."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Ids through occlusion, departure and a long still scene, from a video file to visd track's lines."""
+"""Ids through occlusion, departure and a long still scene, by visd track."""
 
 import json
 from collections.abc import Sequence

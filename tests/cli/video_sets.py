@@ -30,7 +30,7 @@ class Track:
 
 
 def make_tracks(rng: random.Random, video: str) -> tuple[list[Track], list[Track]]:
-    """Objects cross and leave. Results are shaky, break, swap and come twice; one video has none."""
+    """Objects cross and leave. Results shake, break and come twice; one video has none."""
 
     def between(low: float, high: float) -> float:
         return round(low + (high - low) * rng.random(), 2)
