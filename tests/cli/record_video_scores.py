@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from trackeval import datasets, metrics
-
 from video_sets import FRAMES, SEEDS, VIDEOS, WRITERS, write_set
 
 

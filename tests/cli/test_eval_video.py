@@ -6,9 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-
-from clips import CAR, DOG, PERSON, picture
-from conftest import Program
 from video_sets import (
     HEIGHT,
     SEEDS,
@@ -20,6 +17,9 @@ from video_sets import (
     write_sequence,
     write_set,
 )
+
+from clips import CAR, DOG, PERSON, picture
+from conftest import Program
 
 REFERENCE = json.loads(Path(__file__).with_name("video_scores.json").read_text())
 MODEL = ("--model", ".", "--set", "size=128")
