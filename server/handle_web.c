@@ -1,4 +1,4 @@
-// The console and its client, which the assembler embeds from server/web.
+// The console, its client and the API's description, which the assembler embeds from server/web.
 #include <string.h>
 
 #include "server/handlers.h"
@@ -14,7 +14,7 @@ __asm__(".pushsection .rodata\n"
         ".byte 0\n"
         ".endr\n"
         ".endm\n"
-        "embed /, index.html, visd.js\n"
+        "embed /, index.html, visd.js, openapi.json\n"
         "embed /console/, base.css, studio.css, wall.css, icons.svg, logo.svg, scene.svg\n"
         "embed /console/, api.js, counters.js, curl.js, dom.js, main.js, meters.js, options.js\n"
         "embed /console/, player.js, recording.js, shapes.js, sources.js, stage.js, studio.js\n"
@@ -43,6 +43,8 @@ static const char *content_type(const char *path) {
     const char *extension = strrchr(path, '.');
     if (strcmp(extension, ".html") == 0)
         return "text/html; charset=utf-8";
+    if (strcmp(extension, ".json") == 0)
+        return "application/json";
     if (strcmp(extension, ".css") == 0)
         return "text/css; charset=utf-8";
     return strcmp(extension, ".svg") == 0 ? "image/svg+xml" : "text/javascript; charset=utf-8";

@@ -59,6 +59,7 @@ static const struct route routes[] = {
     {"GET", "/healthz", handle_health, ANY_PHASE},
     {"GET", "/readyz", handle_readiness, 0},
     {"GET", "/", handle_web, ANY_PHASE},
+    {"GET", "/openapi.json", handle_web, ANY_PHASE},
     {"GET", "/visd.js", handle_web, ANY_PHASE},
     {"GET", "/console/{file}", handle_web, ANY_PHASE},
 };
