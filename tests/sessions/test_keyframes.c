@@ -117,7 +117,7 @@ Test(keyframes, without_a_usable_history_a_frame_is_a_key_frame) {
 Test(keyframes, what_is_kept_counts_as_bytes_in_flight_and_is_bounded) {
     enum { MAX_BYTES = 1 << 20, SESSIONS = 40 };
     struct rig *rig = rig_open("memory", (struct service_limits){.max_bytes = MAX_BYTES});
-    char ids[SESSIONS][8];
+    char ids[SESSIONS][12];
     int carried = 0;
     for (int i = 0; i < SESSIONS; i++) {
         snprintf(ids[i], sizeof ids[i], "%d", i);
