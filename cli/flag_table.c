@@ -157,7 +157,7 @@ const struct flag flag_table[] = {
     {"device", "auto|cpu", FIELD(CHOICE, device), INFERENCE, .help = "where the network runs",
      .preset = "auto"},
     {"precision", "auto|fp32|bf16|int8", FIELD(CHOICE, precision), COMPUTE,
-     .help = "auto takes bf16 where the CPU has it natively", .preset = "auto"},
+     .help = "auto takes int8 on a CPU with AVX2, and fp32 on others", .preset = "auto"},
     {"threads", "N", FIELD(INTEGER, threads), COMPUTE,
      .help = "threads to compute on (default: the cores that affinity and CPU quota allow)",
      .min = 1, .max = 1024},

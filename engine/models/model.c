@@ -88,12 +88,12 @@ void model_fini(struct model *model) {
 bool model_set_precision(struct model *model, enum precision precision, struct status *status) {
     if (precision == PRECISION_BF16 && !cpu_has_bf16())
         return FAIL(status, STATUS_UNSUPPORTED,
-                    "this CPU has no bf16 instructions; use --precision fp32 or auto");
+                    "this CPU has no bf16 instructions; use --precision auto");
     if (precision == PRECISION_INT8 && !cpu_has_int8())
         return FAIL(status, STATUS_UNSUPPORTED,
                     "int8 needs a CPU with AVX2; use --precision fp32 or auto");
     model->type = precision != PRECISION_FP32 && cpu_has_bf16() ? TYPE_BF16 : TYPE_F32;
-    model->int8 = precision == PRECISION_INT8;
+    model->int8 = precision == PRECISION_INT8 || (precision == PRECISION_AUTO && cpu_has_int8());
     return true;
 }
 
