@@ -75,7 +75,7 @@ static void write_work(struct buffer *text, const struct statistics *statistics)
                     &statistics->frame_seconds);
     write_histogram(text, "visd_decode_seconds", "Decoding and resizing a frame.",
                     &statistics->decode_seconds);
-    write_histogram(text, "visd_queue_seconds", "A frame's wait for the engine.",
+    write_histogram(text, "visd_queue_seconds", "A key frame's wait for the engine.",
                     &statistics->queue_seconds);
     write_histogram(text, "visd_engine_seconds", "One run of the engine.",
                     &statistics->engine_seconds);

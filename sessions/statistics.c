@@ -36,10 +36,12 @@ void statistics_count_frame(struct statistics *statistics, const struct reply *r
     if (outcome != OUTCOME_TRACKED)
         return;
     const struct result_timing *timing = &reply->result.timing;
-    statistics->key_frames += !reply->result.carried;
     observe(&statistics->decode_seconds, timing->decode_ms / 1e3);
-    observe(&statistics->queue_seconds, timing->queue_ms / 1e3);
     observe(&statistics->frame_seconds, timing->total_ms / 1e3);
+    if (reply->result.carried)
+        return;
+    statistics->key_frames++;
+    observe(&statistics->queue_seconds, timing->queue_ms / 1e3);
 }
 
 void statistics_count_batch(struct statistics *statistics, int size, double model_ms) {

@@ -18,8 +18,9 @@ enum frame_outcome { OUTCOME_TRACKED, OUTCOME_SKIPPED, OUTCOME_RETRIED, OUTCOME_
 
 struct statistics {
     _Atomic uint64_t frames[OUTCOMES], key_frames;
-    struct histogram decode_seconds, queue_seconds, frame_seconds; // of each tracked frame
-    struct histogram engine_seconds, batch_size;                   // of each run of the engine
+    struct histogram decode_seconds, frame_seconds; // of each tracked frame
+    struct histogram queue_seconds;                 // of each key frame
+    struct histogram engine_seconds, batch_size;    // of each run of the engine
 };
 
 struct reply;

@@ -118,7 +118,7 @@ def test_every_encoding_gives_what_v1_gives(daemon: Daemon, client: InferenceSer
 
 
 def test_sequences_track_as_sessions_do(daemon: Daemon, client: InferenceServerClient) -> None:
-    names = {
+    names: dict[object, str] = {
         7: "seq-7",
         "7": "seq.7",
         2**64 - 1: f"seq-{2**64 - 1}",

@@ -18,9 +18,10 @@ def scrape(daemon: Daemon) -> dict[str, float]:
 
 def test_metrics_count_what_happened(blobs: Program) -> None:
     with serve(blobs) as daemon:
-        daemon.create("a")
+        daemon.create("a", keyframes="auto")
         daemon.create("b")
-        results = [daemon.track("a", person(16 + i), frame=i) for i in (0, 1, 2)]
+        results = [daemon.track("a", person(x), frame=i) for i, x in enumerate((80, 18, 18))]
+        assert [result["keyframe"] for result in results] == [True, True, False]
         daemon.track("a", person(18), frame=2)
         daemon.send("a", b"no image")
         ok(daemon.segment(person()))
@@ -33,10 +34,10 @@ def test_metrics_count_what_happened(blobs: Program) -> None:
             'visd_frames_total{outcome="tracked"}': 3,
             'visd_frames_total{outcome="retried"}': 1,
             'visd_frames_total{outcome="failed"}': 1,
-            "visd_key_frames_total": sum(result["keyframe"] for result in results),
-            "visd_queue_seconds_count": 3,
+            "visd_key_frames_total": 2,
+            "visd_queue_seconds_count": 2,
             'visd_frame_seconds_bucket{le="+Inf"}': 3,
-            'visd_batch_size_bucket{le="1"}': metrics["visd_key_frames_total"] + 1,
+            'visd_batch_size_bucket{le="1"}': 3,
             "visd_sessions": 2,
             "visd_ready": 1,
         }

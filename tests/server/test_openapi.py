@@ -71,7 +71,7 @@ class Tour:
         check(route, response)
         if response.ok:
             self.visited.add(route)
-        if response.ok and "json" in arguments:
+        if response.ok and arguments.get("json"):
             body = resolve(OPERATIONS[route]["requestBody"])
             validate(arguments["json"], body["content"]["application/json"]["schema"])
 
@@ -111,7 +111,7 @@ def test_every_reply_and_event_fits_its_schema(blobs: Program) -> None:
         endless = {f"GET {SESSION}/{name}" for name in ("ws", "preview", "events")}
         endless.add("GET /v1/events")
         for route in sorted(OPERATIONS.keys() - tour.visited - endless):
-            tour.ask(route, **({"json": inference} if route.endswith("/infer") else {}))
+            tour.ask(route, json=inference if route.endswith("/infer") else None)
         for route in endless - {f"GET {SESSION}/ws"}:
             with daemon.connect(head("HEAD", route.split()[1].format(id="a"))) as connection:
                 check(route, read_reply(connection, "HEAD"))
