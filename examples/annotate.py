@@ -30,7 +30,7 @@ def to_detections(result: dict[str, Any]) -> sv.Detections:
 url, source, target = sys.argv[1:]
 video = sv.VideoInfo.from_video_path(source)
 masks = sv.MaskAnnotator(color_lookup=sv.ColorLookup.TRACK)
-labels = sv.LabelAnnotator(color_lookup=sv.ColorLookup.TRACK)
+labels = sv.LabelAnnotator(color_lookup=sv.ColorLookup.TRACK, text_position=sv.Position.CENTER)
 
 with requests.Session() as http, sv.VideoSink(target, video) as sink:
     http.hooks["response"] = [lambda response, **_: response.raise_for_status()]

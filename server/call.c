@@ -16,6 +16,10 @@ bool parameter_read_count(const struct parameter *parameter, int max, int *count
     return true;
 }
 
+void call_send_json(const struct call *call, json_t *document) {
+    request_reply_json(call->request, 200, "application/json", document);
+}
+
 void call_refuse(const struct call *call, const struct status *status, const char *code) {
     problem_send(call->request, &(struct problem){.status = status, .code = code});
 }

@@ -2,17 +2,13 @@
 #include "base/version.h"
 #include "server/handlers.h"
 
-static void send_document(const struct call *call, json_t *document) {
-    request_reply_json(call->request, 200, "application/json", document);
-}
-
 void handle_health(const struct call *call) {
-    send_document(call, json_pack("{s:s}", "status", "alive"));
+    call_send_json(call, json_pack("{s:s}", "status", "alive"));
 }
 
 // While loading or draining, this is refused like any other route.
 void handle_readiness(const struct call *call) {
-    send_document(call, json_pack("{s:s}", "status", "ready"));
+    call_send_json(call, json_pack("{s:s}", "status", "ready"));
 }
 
 // Each has its flag's name.
@@ -49,17 +45,17 @@ void handle_info(const struct call *call) {
     struct options defaults;
     options_init(&defaults, model);
     // clang-format off
-    send_document(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:o, s:o, s:o, s:o}",
-                                  "version", VISD_VERSION,
-                                  "model", json_from_bytes(model->model),
-                                  "heads", model->heads,
-                                  "device", model->device,
-                                  "precision", model->precision,
-                                  "threads", model->threads,
-                                  "resident_bytes", json_integer((json_int_t)metrics_resident_bytes()),
-                                  "defaults", options_describe(&defaults, model),
-                                  "limits", describe_limits(call->api),
-                                  "routes", routes_describe()));
+    call_send_json(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:I, s:o, s:o, s:o}",
+                                   "version", VISD_VERSION,
+                                   "model", json_from_bytes(model->model),
+                                   "heads", model->heads,
+                                   "device", model->device,
+                                   "precision", model->precision,
+                                   "threads", model->threads,
+                                   "resident_bytes", (json_int_t)metrics_resident_bytes(),
+                                   "defaults", options_describe(&defaults, model),
+                                   "limits", describe_limits(call->api),
+                                   "routes", routes_describe()));
     // clang-format on
 }
 
@@ -69,5 +65,5 @@ void handle_classes(const struct call *call) {
     for (int i = 0; i < model->class_count; i++)
         classes = json_push(classes, json_pack("{s:i, s:s}", "class_id", model->classes[i].id,
                                                "label", model->classes[i].label));
-    send_document(call, json_pack("{s:o}", "classes", classes));
+    call_send_json(call, json_pack("{s:o}", "classes", classes));
 }

@@ -19,30 +19,26 @@ struct exchange {
     struct reply answer; // the first failure, or else the frame's JSON
 };
 
-static void send_document(const struct call *call, json_t *document) {
-    request_reply_json(call->request, 200, "application/json", document);
-}
-
 void handle_inference_server(const struct call *call) {
-    send_document(call, json_pack("{s:s, s:s, s:[ssss]}", "name", "visd", "version", VISD_VERSION,
-                                  "extensions", "sequence", "sequence(string_id)",
-                                  "binary_tensor_data", "model_configuration"));
+    call_send_json(call, json_pack("{s:s, s:s, s:[ssss]}", "name", "visd", "version", VISD_VERSION,
+                                   "extensions", "sequence", "sequence(string_id)",
+                                   "binary_tensor_data", "model_configuration"));
 }
 
 void handle_inference_live(const struct call *call) {
-    send_document(call, json_pack("{s:b}", "live", true));
+    call_send_json(call, json_pack("{s:b}", "live", true));
 }
 
 void handle_inference_ready(const struct call *call) {
-    send_document(call, json_pack("{s:s, s:b}", "name", INFERENCE_MODEL, "ready", true));
+    call_send_json(call, json_pack("{s:s, s:b}", "name", INFERENCE_MODEL, "ready", true));
 }
 
 void handle_inference_model(const struct call *call) {
-    send_document(call, inference_describe_model());
+    call_send_json(call, inference_describe_model());
 }
 
 void handle_inference_config(const struct call *call) {
-    send_document(call, inference_describe_config());
+    call_send_json(call, inference_describe_config());
 }
 
 static void send_tensors(struct exchange *exchange) {

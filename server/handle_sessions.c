@@ -47,7 +47,7 @@ void handle_tracks(const struct call *call) {
 void handle_source(const struct call *call) {
     json_t *document;
     if (cameras_describe(call->api->cameras, call->owner, call->id, &document))
-        request_reply_json(call->request, 200, "application/json", document);
+        call_send_json(call, document);
     else
         problem_refuse(call->request, STATUS_NOT_FOUND, "no_source",
                        "there is no session \"%.128s\" with a source", call->id);

@@ -84,6 +84,9 @@ struct problem problem_of_reply(const struct reply *reply);
 void *call_allocate(const struct call *call, size_t size);
 struct store_key call_key(const struct call *call);
 
+// Answers 200 with `document`, as request_reply_json does.
+void call_send_json(const struct call *call, json_t *document);
+
 // Refuses the call. `code` may be NULL.
 void call_refuse(const struct call *call, const struct status *status, const char *code);
 

@@ -47,4 +47,4 @@ def test_supervision(blobs: Program, tmp_path: Path) -> None:
     )
     drawn = np.frombuffer(raw, np.uint8).reshape(3, 96, 128, 3)
     assert drawn[0].max() < 16
-    assert np.abs(drawn[2, 72, 64].astype(int) - RED).max() > 24  # the mask's tint
+    assert np.abs(drawn[2, 84, 40].astype(int) - RED).max() > 24  # the mask's tint
