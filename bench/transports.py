@@ -86,10 +86,9 @@ def compare_frames(daemon: Daemon, frames: list[bytes]) -> None:
                 start = time.perf_counter()
                 send(jpeg)
                 times_ms[name].append((time.perf_counter() - start) * 1e3)
-    base_ms = statistics.mean(times_ms["HTTP"][1:])  # the first frame warms the engine up
     for name, times in times_ms.items():
-        mean_ms = statistics.mean(times[1:])
-        print(f"a frame by {name}: {mean_ms:.2f} ms ({mean_ms / base_ms - 1:+.1%})")
+        ratio = statistics.median(a / b for a, b in zip(times, times_ms["HTTP"], strict=True))
+        print(f"a frame by {name}: {statistics.median(times):.2f} ms ({ratio - 1:+.1%})")
 
 
 def upload_fps(daemon: Daemon, video: Path) -> float:
