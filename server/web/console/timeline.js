@@ -65,8 +65,13 @@ const render = onNextPaint(() => {
 
 /** @param {number} id */
 function rowOf(id) {
-  const row = rows.get(id) ?? new Row(id);
-  if (!rows.has(id)) byId("timeline").append(row.element);
+  const known = rows.get(id);
+  if (known) return known;
+  const row = new Row(id), list = byId("timeline");
+  // Like a log, it keeps to its end unless the reader has scrolled away.
+  const following = lastFrame >= 0 && list.scrollTop + list.clientHeight >= list.scrollHeight - 1;
+  list.append(row.element);
+  if (following) list.scrollTop = list.scrollHeight;
   rows.set(id, row);
   return row;
 }
