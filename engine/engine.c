@@ -4,7 +4,6 @@
 #include "engine/engine.h"
 
 #include <malloc.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -131,13 +130,8 @@ void engine_run(struct engine *engine, struct engine_job *const *jobs, int count
         const struct runner *runner =
             runner_for(engine, first->image->width, first->image->height, &first->status);
         int abreast = runner ? count_abreast(engine, jobs + done, count - done) : 1;
-        if (abreast > 1) {
-#pragma omp parallel for num_threads(abreast)
-            for (int i = 0; i < abreast; i++)
-                runner_run(runner, &engine->lanes[omp_get_thread_num()], jobs[done + i]);
-        } else if (runner) {
-            runner_run(runner, engine->lanes, first);
-        }
+        if (runner)
+            runner_run(runner, engine->lanes, jobs + done, abreast);
         done += abreast;
     }
 }

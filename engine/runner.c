@@ -45,20 +45,33 @@ void runner_fini(struct runner *runner) {
 void lane_fini(struct lane *lane) {
     workspace_fini(&lane->workspace);
     workspace_fini(&lane->passed);
+    free(lane->chosen);
+    lane->chosen = NULL;
 }
 
-static int choose(const struct runner *runner, const struct engine_job *job, void *const *ports,
-                  struct detection *detections) {
-    int found = scores_detect(runner->model, ports[PORT_CLASSES], ports[PORT_BOXES],
-                              runner->width * runner->height, detections);
-    int chosen = 0;
-    for (int i = 0; i < found; i++) {
-        float score = scores_apply(runner->box_weights, detections[i].cues, CUE_BOX_COUNT);
+static void choose(const struct runner *runner, struct lane *lane, const struct engine_job *job) {
+    int found = scores_detect(runner->model, lane->ports[PORT_CLASSES], lane->ports[PORT_BOXES],
+                              runner->width * runner->height, lane->chosen);
+    lane->chosen_count = 0;
+    for (const struct detection *next = lane->chosen; next < lane->chosen + found; next++) {
+        float score = scores_apply(runner->box_weights, next->cues, CUE_BOX_COUNT);
         if (score >= job->min_score * MASK_MAY_RAISE &&
-            (!job->wanted || job->wanted[detections[i].class_index]))
-            detections[chosen++] = detections[i];
+            (!job->wanted || job->wanted[next->class_index]))
+            lane->chosen[lane->chosen_count++] = *next;
     }
-    return chosen;
+}
+
+static void detect(const struct runner *runner, struct lane *lane, struct engine_job *job) {
+    struct status *status = &job->status;
+    const struct program *const steps[] = {runner->encode, runner->decode};
+    if (!lane->chosen)
+        lane->chosen = calloc(runner->model->config.queries, sizeof *lane->chosen);
+    lane->ports[PORT_IMAGE] = job->image->pixels;
+    if ((lane->chosen || FAIL_MEMORY(status)) &&
+        program_place_outputs(steps, COUNT_OF(steps), &lane->passed, lane->ports, status) &&
+        program_run(runner->encode, PASS_FORWARD, &lane->workspace, lane->ports, status) &&
+        program_run(runner->decode, PASS_FORWARD, &lane->workspace, lane->ports, status))
+        choose(runner, lane, job);
 }
 
 static void normalise(float *vector, int count) {
@@ -101,17 +114,19 @@ static int higher_first(const void *a, const void *b) {
     return left->mask.logits < right->mask.logits ? -1 : 1;
 }
 
-static bool describe_all(const struct runner *runner, struct lane *lanes, void *const *ports,
-                         const struct detection *detections, int count, struct engine_job *job) {
+// On all threads, whichever lane holds the frame: frames differ widely in their number of objects.
+static bool describe_all(const struct runner *runner, struct lane *lanes, const struct lane *frame,
+                         struct engine_job *job) {
+    int count = frame->chosen_count;
     job->instances = malloc((count + 1) * sizeof *job->instances);
     job->logits = malloc(sizeof(float) * HEADS_MASK_CELLS * (count + 1));
     if (!job->instances || !job->logits)
         return FAIL_MEMORY(&job->status);
 
-#pragma omp parallel for schedule(dynamic) num_threads(omp_in_parallel() ? 1 : runner->threads)
+#pragma omp parallel for schedule(dynamic) num_threads(runner->threads)
     for (ptrdiff_t i = 0; i < count; i++) {
         struct status status;
-        if (!describe(runner, &lanes[omp_get_thread_num()], ports, &detections[i],
+        if (!describe(runner, &lanes[omp_get_thread_num()], frame->ports, &frame->chosen[i],
                       &job->instances[i], job->logits + i * HEADS_MASK_CELLS, &status)) {
 #pragma omp critical
             job->status = status;
@@ -127,18 +142,16 @@ static bool describe_all(const struct runner *runner, struct lane *lanes, void *
     return true;
 }
 
-void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *job) {
-    struct status *status = &job->status;
-    void *ports[PORT_COUNT] = {[PORT_IMAGE] = job->image->pixels};
-    const struct program *const steps[] = {runner->encode, runner->decode};
-    struct detection *detections = calloc(runner->model->config.queries, sizeof *detections);
-    bool ok =
-        (detections || FAIL_MEMORY(status)) &&
-        program_place_outputs(steps, COUNT_OF(steps), &lanes->passed, ports, status) &&
-        program_run(runner->encode, PASS_FORWARD, &lanes->workspace, ports, status) &&
-        program_run(runner->decode, PASS_FORWARD, &lanes->workspace, ports, status) &&
-        describe_all(runner, lanes, ports, detections, choose(runner, job, ports, detections), job);
-    if (!ok)
-        engine_job_fini(job);
-    free(detections);
+void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
+                int count) {
+    if (count == 1) {
+        detect(runner, lanes, jobs[0]);
+    } else {
+#pragma omp parallel for num_threads(runner->threads)
+        for (int i = 0; i < count; i++)
+            detect(runner, &lanes[i], jobs[i]);
+    }
+    for (int i = 0; i < count; i++)
+        if (jobs[i]->status.code == STATUS_OK && !describe_all(runner, lanes, &lanes[i], jobs[i]))
+            engine_job_fini(jobs[i]);
 }

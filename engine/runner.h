@@ -1,5 +1,5 @@
 // One frame's way through a model at one input size: encode, decode, and describe the queries that
-// are worth it. A runner is read-only, so threads with lanes of their own can share it.
+// are worth it. A runner is read-only; all that changes is in the lanes.
 #pragma once
 
 #include "engine/cpu/program.h"
@@ -15,15 +15,20 @@ struct runner {
 // What one thread needs to run runners. Zeroed at first; it grows to fit.
 struct lane {
     struct workspace workspace;
-    struct workspace passed; // what one step hands to the next
+    // The frame that it last took through the base.
+    struct workspace passed; // what `ports` point into
+    void *ports[PORT_COUNT];
+    struct detection *chosen;
+    int chosen_count;
 };
 
 bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, int width, int height,
                  int threads, struct status *status);
 void runner_fini(struct runner *runner);
 
-// Fills in the job's result. Outside a parallel region it uses all of the runner's threads, and
-// `lanes` has one for each. Inside one it uses only the first lane.
-void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *job);
+// Fills in the jobs' results. `lanes` has one for each of the runner's threads, and `count` is at
+// most that. Several frames go through the base side by side, and a lone one on all threads.
+void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
+                int count);
 
 void lane_fini(struct lane *lane);
