@@ -32,7 +32,7 @@ PEERS = {
     "OC-SORT": trackers.OCSORTTracker,
     "BoT-SORT": trackers.BoTSORTTracker,
 }
-THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+THRESHOLDS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 LOST_FRAMES = (30, 60)  # at 30 frames a second
 LEAST_SCORE = 0.1
 

@@ -11,7 +11,7 @@
 
 enum { MAX_RUNNERS = 16, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
 
-static const float DEFAULT_MIN_SCORE = 0.5f;
+static const float DEFAULT_MIN_SCORE = 0.6f;
 
 struct engine {
     struct engine_info info;

@@ -13,7 +13,7 @@
 
 // A track starts at min_score. Weak instances, down to the first share of that, see it through a
 // bad moment, but only until its steady score has sunk to the second.
-static const float WEAK_SHARE = 0.25f, FADED_SHARE = 0.5f;
+static const float WEAK_SHARE = 1.0f / 3, FADED_SHARE = 0.5f;
 
 static const float IOU_MIN = 0.2f;            // of the `iou` tracker
 static const float WEAK_MIN_IOU = 0.4f;       // likewise
@@ -22,21 +22,23 @@ static const double WEAK_MAX_UNSEEN_MS = 300; // a weak instance revives no trac
 // `match` allows a pair that overlaps and does not look too unlike. Likeness is a cosine.
 static const float MATCH_MIN_IOU = 0.15f;
 static const float LIVE_MIN_LIKENESS = 0.2f;
-static const float LOST_MIN_LIKENESS = 0.45f;
+static const float LOST_MIN_LIKENESS = 0.4f;
 static const float LIVE_SURE_IOU = 0.6f; // a live track that overlaps this much may look any way
 
 // It also allows a pair that looks alike, is of a like size and is within reach. Distances are in
 // widths and heights of the object.
-static const float RETURN_MIN_LIKENESS = 0.65f;
+static const float RETURN_MIN_LIKENESS = 0.5f;
 static const float RETURN_MAX_AREA_RATIO = 4;
-static const float REACH = 1, REACH_PER_S = 5;
+static const float REACH = 1, REACH_PER_S = 3;
+static const float LEAST_SIDE =
+    0.05f; // of the frame; a pan moves small things as far as large ones
 
 // A weak instance must overlap well and look somewhat alike, or be near and look very alike.
-static const float WEAK_MATCH_MIN_IOU = 0.25f, WEAK_MIN_LIKENESS = 0.5f;
-static const float WEAK_RETURN_MIN_NEARNESS = 0.5f, WEAK_RETURN_MIN_LIKENESS = 0.8f;
+static const float WEAK_MATCH_MIN_IOU = 0.25f;
+static const float WEAK_RETURN_MIN_NEARNESS = 0.5f, WEAK_RETURN_MIN_LIKENESS = 0.7f;
 
 // What an allowed pair gains, beside its overlap.
-static const float LIKENESS_WEIGHT = 1.0f;
+static const float LIKENESS_WEIGHT = 2;
 static const float NEARNESS_WEIGHT = 0.3f;
 static const float LIVE_BONUS = 0.15f;
 static const float CLASS_BONUS = 0.1f;
@@ -75,15 +77,14 @@ static float overlap_weak(const struct seeker *seeker, const struct instance *in
 
 // A track without an embedding looks just alike enough to be found by overlap.
 static float likeness_of(const struct track *track, const struct instance *instance) {
-    return track->has_embedding ? track_likeness(track, instance)
-                                : MAX(LOST_MIN_LIKENESS, WEAK_MIN_LIKENESS);
+    return track->has_embedding ? track_likeness(track, instance) : LOST_MIN_LIKENESS;
 }
 
 // A sliver of a half-hidden object would make any step look long.
 static struct box at_full_size(struct box box, const struct track *track) {
     return box_around((box.left + box.right) / 2, (box.top + box.bottom) / 2,
-                      MAX(box.right - box.left, track->width),
-                      MAX(box.bottom - box.top, track->height));
+                      MAX(box.right - box.left, MAX(track->width, LEAST_SIDE)),
+                      MAX(box.bottom - box.top, MAX(track->height, LEAST_SIDE)));
 }
 
 // 1 where the track is expected, falling to 0 at the end of its reach. An object that is not there
@@ -126,7 +127,7 @@ static float match_weak(const struct seeker *seeker, const struct instance *inst
     if (gain <= 0)
         return 0;
     float likeness = likeness_of(seeker->track, instance);
-    bool follows = is_fresh(seeker->track) && likeness >= WEAK_MIN_LIKENESS &&
+    bool follows = is_fresh(seeker->track) && likeness >= LOST_MIN_LIKENESS &&
                    box_iou(seeker->expected, instance->box) >= WEAK_MATCH_MIN_IOU;
     bool returns = likeness >= WEAK_RETURN_MIN_LIKENESS &&
                    nearness_of(seeker, instance->box) >= WEAK_RETURN_MIN_NEARNESS;

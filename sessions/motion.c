@@ -9,7 +9,7 @@ static const float SIGHTING_NOISE = 0.05f;    // of one sighting
 static const float STEP_NOISE = 0.02f;        // added each frame, even if its clock stood still
 static const float FIRST_CENTRE_SPEED = 3.0f; // per second, of an object seen once
 static const float FIRST_SIDE_SPEED = 0.3f;
-static const float CENTRE_DRIFT = 1.0f; // how much a speed changes in one second
+static const float CENTRE_DRIFT = 0.5f; // how much a speed changes in one second
 static const float SIDE_DRIFT = 0.3f;
 
 // An unseen object is not believed to keep its course for ever: it coasts to a halt at the place

@@ -12,7 +12,8 @@
 // Two instances of any classes are one object if each has this share of its mask on the other.
 static const float DUPLICATE_SHARE = 0.75f;
 // An instance is a part of a listed one of its class if it has this share of its mask on it.
-static const float PART_SHARE = 0.7f;
+// It takes more if it has a track: the other may be a mask that has swallowed a neighbour.
+static const float PART_SHARE = 0.7f, TRACKED_PART_SHARE = 0.9f;
 // An instance is not listed if other masks leave it less than this share of its own.
 static const float MIN_VISIBLE_SHARE = 0.15f;
 
@@ -91,7 +92,7 @@ static bool is_part(const struct frame *frame, struct sighting sighting) {
     for (int i = 0; i < frame->listed_count; i++)
         if (frame->listed[i].instance->class_index == sighting.instance->class_index &&
             footprint_lies_on(footprint_of(frame, sighting), footprint_of(frame, frame->listed[i]),
-                              PART_SHARE))
+                              sighting.track < 0 ? PART_SHARE : TRACKED_PART_SHARE))
             return true;
     return false;
 }

@@ -122,14 +122,14 @@ Test(tracker, the_score_is_steady_and_a_ghost_fades) {
         struct film film = film_start(TRACKER_MATCH);
         film.step_ms *= stride;
         SHOOT(&film, THING(10));
-        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.15f)), "1@10 ");
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.18f)), "1@10 ");
         cr_assert_gt(film.result.instances[0].score, 0.5f);
-        while (*SHOOT(&film, THING(10, .score = 0.15f)))
+        while (*SHOOT(&film, THING(10, .score = 0.18f)))
             cr_assert_lt(film.result.time_ms, 1200);
         cr_assert_gt(film.result.time_ms, 600);
-        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.15f)), "");
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.18f)), "");
         cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.5f)), "1@10 ");
-        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.15f)), "1@10 ");
+        cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.18f)), "1@10 ");
         film_end(&film);
     }
 }
@@ -173,7 +173,7 @@ Test(tracker, a_lost_track_returns_by_its_look_within_a_growing_reach) {
     struct film film = film_start(TRACKER_MATCH);
     SHOOT(&film, THING(10));
     pause_for(&film, 30);
-    cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1), THING(110)), "1@110 2@10 ");
+    cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1), THING(90)), "1@90 2@10 ");
     film_end(&film);
 
     film = film_start(TRACKER_MATCH);
@@ -199,6 +199,14 @@ Test(tracker, duplicates_parts_and_hidden_masks_start_nothing) {
         cr_assert_str_eq(SHOOT(&film, whole, duplicate, part, empty, buried, carried),
                          "1@10 2@14 ");
     cr_assert_eq(film.result.instances[0].area, 20 * 40 - 6 * 6);
+    film_end(&film);
+}
+
+Test(tracker, a_track_outlasts_a_mask_that_swallows_most_of_it) {
+    struct thing neighbour = {30, 50, 20, 40, .look = 1}, swollen = {14, 50, 36, 40, .look = 1};
+    struct film film = film_start(TRACKER_MATCH);
+    SHOOT(&film, neighbour, THING(10));
+    cr_assert_str_eq(SHOOT(&film, swollen, THING(10, .score = 0.3f, .logit = 2)), "1@30 2@10 ");
     film_end(&film);
 }
 
