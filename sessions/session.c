@@ -360,8 +360,10 @@ static void rest(struct session *session) {
 }
 
 void session_close_resting(struct service *service) {
-    while (!LIST_EMPTY(&service->sessions))
-        close_session(LIST_FIRST(&service->sessions));
+    for (struct session *session = LIST_FIRST(&service->sessions), *next; session; session = next) {
+        next = LIST_NEXT(session, link);
+        close_session(session);
+    }
 }
 
 // There is a place for one ticket that is being served, and for max_waiting behind it. Held frames
