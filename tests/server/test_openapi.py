@@ -2,13 +2,14 @@
 
 import base64
 import json
+import re
 from typing import Any
 
 import pytest
 import requests
 from jsonschema import Draft202012Validator, ValidationError
 from listening import listen
-from serving import Daemon, Json, draw, encode, head, person, read_reply, serve
+from serving import Daemon, Json, draw, encode, head, ok, person, read_reply, serve
 
 from conftest import ROOT, Program
 from mock_cameras import mjpeg, mock
@@ -135,3 +136,26 @@ def test_the_check_is_strict() -> None:
     for wrong in ({**whole, "colour": "red"}, {**whole, "box": [0]}, {"label": "person"}):
         with pytest.raises(ValidationError):
             validate(wrong, track)
+
+
+def test_no_route_and_no_option_is_missing(blobs: Program) -> None:
+    options = SPEC["components"]["schemas"]["Options"]["properties"]
+    with serve(blobs) as daemon:
+        assert ok(daemon.get("/openapi.json")) == SPEC
+        info = ok(daemon.get("/v1/info"))
+        assert sorted(OPERATIONS) == sorted(info["routes"])
+        assert sorted(options) == sorted(info["defaults"])
+
+        # The daemon's refusals give each option's choices and range.
+        for name, schema in options.items():
+            refusal = daemon.put("a", **{name: False}).json()["detail"]
+            choices = re.search(r"one of: (.*)", refusal)
+            assert schema.get("enum") == (choices and [*choices[1].split(", "), None]), name
+            bounds = re.search(r"number from (\S+) to (\S+)", refusal)
+            stated = [schema[key] for key in ("minimum", "maximum") if key in schema]
+            assert stated == [float(n) for n in (bounds.groups() if bounds else ())], name
+
+        refusal = daemon.segment(person(), unknown_name=1).json()["detail"]
+        for_images = refusal.split("the options are ")[1].split(", ")
+        parameters = OPERATIONS["POST /v1/segment"]["parameters"]
+        assert [p["name"] for p in parameters if "$ref" not in p] == for_images
