@@ -12,9 +12,9 @@
 #include "proto/image.h"
 #include "proto/video_layout.h"
 
-enum { MAX_TEXT_BYTES = 1 << 30, MAX_FIELDS = 10, FIELDS_WITH_CLASS = 9, MOTS_NUMBERS = 5 };
+enum { MAX_TEXT_BYTES = 1 << 30, MAX_FIELDS = 10, CLASS_FIELD = 7, MOTS_NUMBERS = 5 };
 
-static const char separators[] = " \t,\r";
+static const char blanks[] = " \t\r", separators[] = " \t\r,";
 
 struct reader {
     struct labelled_video *video;
@@ -22,26 +22,31 @@ struct reader {
     int line;
 };
 
-// Reads a text file, and gives its start after any byte-order mark.
+// Reads a text file, and gives its start after any byte-order mark. Lines end in \n or \r\n.
 static char *read_text(const char *path, struct buffer *file, struct status *status) {
     if (!file_read(path, MAX_TEXT_BYTES, file, status))
         return NULL;
     char *text = (char *)file->data;
+    for (char *end = strchr(text, '\r'); end; end = strchr(end + 1, '\r'))
+        if (end[1] != '\n')
+            *end = '\n';
     if (strlen(text) == file->size)
         return text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
     FAIL(status, STATUS_INVALID, "%s is not text in UTF-8", path);
     return NULL;
 }
 
-// Reads up to `most` numbers, and leaves `*text` after them and their separators.
+// Reads up to `most` numbers, and leaves `*text` at the field after them. An empty field stops it:
+// skipping one would shift those that follow.
 static int read_numbers(const char **text, double *numbers, int most) {
     int count = 0;
-    for (*text += strspn(*text, separators); count < most; count++) {
+    for (; count < most; count++) {
         char *end = NULL;
         numbers[count] = strtod(*text, &end);
         if (end == *text || !strchr(separators, *end) || !(fabs(numbers[count]) < 1e15))
             break;
-        *text = end + strspn(end, separators);
+        end += strspn(end, blanks);
+        *text = end + (*end == ',');
     }
     return count;
 }
@@ -63,7 +68,8 @@ static bool begin_mark(const struct reader *reader, const double *numbers, int c
 // MOT16 and later label other things than pedestrians too. Finding a rider (2), a still person
 // (7), a look-alike (8) or a reflection (12) is excused, and in MOT20 also a pram or the like (6).
 static enum mark_role role_of(const struct reader *reader, const double *numbers, int count) {
-    double class = count == FIELDS_WITH_CLASS && numbers[7] > 0 ? numbers[7] : 1;
+    bool has_class = count > CLASS_FIELD && count < MAX_FIELDS; // MOT15 has a place there
+    double class = has_class && numbers[CLASS_FIELD] > 0 ? numbers[CLASS_FIELD] : 1;
     if (class == 2 || class == 7 || class == 8 || class == 12 ||
         (class == 6 && strncmp(reader->video->name, "MOT20", strlen("MOT20")) == 0))
         return MARK_DISTRACTOR;
@@ -73,9 +79,11 @@ static enum mark_role role_of(const struct reader *reader, const double *numbers
 static bool read_box_line(const struct reader *reader, const char *line, struct status *status) {
     double numbers[MAX_FIELDS];
     int count = read_numbers(&line, numbers, MAX_FIELDS);
-    if (count < 6 || (count < MAX_FIELDS && *line))
-        return FAIL(status, STATUS_INVALID,
-                    "a line must be numbers: frame,id,x,y,width,height,...");
+    if (count < 6 || (count < MAX_FIELDS && line[strspn(line, separators)]))
+        return FAIL(
+            status, STATUS_INVALID,
+            "a line must be numbers (frame,id,x,y,width,height,...), but field %d is \"%.*s\"",
+            count + 1, (int)MIN(strcspn(line, ",\r"), 32), line);
     if (numbers[4] < 0 || numbers[5] < 0)
         return FAIL(status, STATUS_INVALID, "a box's width and height cannot be negative");
     // Pixels count from 1.
@@ -90,8 +98,13 @@ static bool read_box_line(const struct reader *reader, const char *line, struct 
 static bool read_mask_line(const struct reader *reader, const char *line, struct status *status) {
     const struct labelled_video *video = reader->video;
     double numbers[MOTS_NUMBERS];
-    if (read_numbers(&line, numbers, MOTS_NUMBERS) < MOTS_NUMBERS)
-        return FAIL(status, STATUS_INVALID, "a line must be: frame id class height width mask");
+    bool complete = read_numbers(&line, numbers, MOTS_NUMBERS) == MOTS_NUMBERS;
+    line += strspn(line, blanks);
+    size_t length = strcspn(line, separators);
+    if (!complete || line[length + strspn(line + length, separators)])
+        return FAIL(status, STATUS_INVALID,
+                    "a line must be \"frame id class height width mask\", since labels without "
+                    "commas are MOTS; boxes need commas");
     double class = numbers[2];
     if (class != VIDEO_CLASS_CAR && class != VIDEO_CLASS_PERSON && class != VIDEO_CLASS_IGNORE)
         return FAIL(status, STATUS_INVALID, "the class must be 1, 2 or 10, not %g", class);
@@ -100,8 +113,7 @@ static bool read_mask_line(const struct reader *reader, const char *line, struct
                     video->height, video->width);
     struct mark mark = {.role = class == VIDEO_CLASS_IGNORE ? MARK_REGION : MARK_OBJECT};
     return begin_mark(reader, numbers, (int)class, &mark, status) &&
-           rle_from_string(&mark.mask, video->width, video->height, line, strcspn(line, separators),
-                           status) &&
+           rle_from_string(&mark.mask, video->width, video->height, line, length, status) &&
            tracing_add(reader->tracing, mark, status);
 }
 

@@ -144,6 +144,15 @@ def test_text_may_come_from_windows(blobs: Program, tmp_path: Path) -> None:
     assert evaluate(blobs, labels, "--results", results, "--boxes") == expected
 
 
+@pytest.mark.parametrize("ending", [",1\r", ",1\r\r\n", ",\n,,,,,,,,\n", "\n"])
+def test_boxes_may_come_from_a_spreadsheet(blobs: Program, tmp_path: Path, ending: str) -> None:
+    """Two pedestrians, of whom one is found, and a car that does not count."""
+    rows = ["1,1,1,1,9,9,1,1", "1,2,21,1,9,9,1,3", "1, 3, 41, 1, 9, 9, 1, 1"]
+    write_sequence(tmp_path / "set", "".join(row + ending for row in rows))
+    write(tmp_path / "results.txt", "1,1,1,1,9,9\n")
+    assert evaluate(blobs, tmp_path / "set", "--results", tmp_path / "results.txt")["DetA"] == 50
+
+
 @pytest.mark.parametrize(
     ("layout", "name", "old", "new", "message"),
     [
@@ -152,6 +161,9 @@ def test_text_may_come_from_windows(blobs: Program, tmp_path: Path) -> None:
         ("mot", "results/first.txt", "", "0,1,1,1,1,1\n", "first.txt:1: the frame must be from 1"),
         ("mot", "results/first.txt", "", "1,-1,1,1,1,1\n", "first.txt:1: the id must be"),
         ("mot", "results/first.txt", "", "1,1,1,1,nan,1\n", "first.txt:1: a line must be"),
+        ("mot", "results/first.txt", "", "1,1,,1,1,1,1\n", 'but field 3 is ""'),
+        ("mot", "results/first.txt", "", "1;1;1,5;1;1;1\n", 'but field 1 is "1;1;1"'),
+        ("mots", "set/first/gt/gt.txt", "", "1\t1\t5\t5\t9\t9\t1\n", "boxes need commas"),
         ("mot", "results/first.txt", "", "1,99,1,1,1,1\n" * 2, "first.txt:2: line 1 has the same"),
         ("mots", "results/third.txt", " 120 160 ", " 160 120 ", "third.txt:1: the height and"),
         ("mots", "results/third.txt", " 2 120 ", " 3 120 ", "third.txt:1: the class must be"),
