@@ -31,6 +31,10 @@ bool file_read(const char *path, size_t max_bytes, struct buffer *contents, stru
     return ok && (!contents->failed || FAIL_MEMORY(status));
 }
 
+size_t file_mark_length(const char *text) {
+    return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 bool file_write(const char *path, const void *bytes, size_t size, struct status *status) {
     char draft[PATH_MAX + 32];
     snprintf(draft, sizeof draft, "%s.%d.tmp", path, getpid());

@@ -31,7 +31,7 @@ static char *read_text(const char *path, struct buffer *file, struct status *sta
         if (end[1] != '\n')
             *end = '\n';
     if (strlen(text) == file->size)
-        return text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+        return text + file_mark_length(text);
     FAIL(status, STATUS_INVALID, "%s is not text in UTF-8", path);
     return NULL;
 }

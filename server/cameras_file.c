@@ -142,7 +142,7 @@ json_t *cameras_file_load(const char *path, const struct engine_info *model,
     json_t *cameras = NULL;
     if (file_read(path, MAX_FILE_BYTES, &contents, status)) {
         const char *text = (const char *)contents.data;
-        size_t skip = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; // as Windows editors save it
+        size_t skip = file_mark_length(text);
         cameras = parse(path, text + skip, contents.size - skip, model, status);
     }
     buffer_fini(&contents);

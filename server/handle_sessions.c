@@ -1,13 +1,14 @@
 // The routes that make, read and end sessions.
 #include <string.h>
 
+#include "base/file.h"
 #include "proto/json_file.h"
 #include "server/handlers.h"
 
 // Leaves `changes` NULL for a blank body. Content-Type is not asked: `curl -d` sends a wrong one.
 static bool read_options(const struct buffer *body, json_t **changes, struct status *status) {
     const char *text = body->size > 0 ? (const char *)body->data : "";
-    size_t start = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; // as Windows editors save it
+    size_t start = file_mark_length(text);
     if (start + strspn(text + start, " \t\r\n") == body->size)
         return true;
 
