@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "sessions/options.h"
 
 enum { MAX_FLAGS = 128, MAX_NAME = 64 };
 
@@ -102,6 +103,19 @@ static bool store_unspoken(struct flags *flags, const struct flag *flag, struct 
     return !flag->preset || store(flags, flag, flag->preset, status);
 }
 
+// An option is easily taken for a flag: --min-score for --set min_score.
+static void suggest_option(enum command_id command, const char *argument, int length,
+                           struct status *status) {
+    char name[MAX_NAME];
+    int dashes = (int)strspn(argument, "-");
+    snprintf(name, sizeof name, "%.*s", length - dashes, argument + dashes);
+    for (char *dash = strchr(name, '-'); dash; dash = strchr(dash, '-'))
+        *dash = '_';
+    if ((command & (COMMAND_TRACK | COMMAND_EVAL | COMMAND_BENCH)) && options_is_known(name))
+        status_set(status, STATUS_INVALID, "%s is an option, not a flag: write --set %s=VALUE",
+                   name, name);
+}
+
 // `argument` is "--name" or "--name=value".
 static const struct flag *find(enum command_id command, const char *argument,
                                struct status *status) {
@@ -116,6 +130,7 @@ static const struct flag *find(enum command_id command, const char *argument,
             return flag;
         status_set(status, STATUS_INVALID, "%s belongs to another command", spelling);
     }
+    suggest_option(command, argument, length, status);
     return NULL;
 }
 

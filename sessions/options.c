@@ -259,6 +259,11 @@ static bool set(struct options *options, const struct option_row *row, const jso
     return true;
 }
 
+bool options_is_known(const char *name) {
+    struct status unused;
+    return find_row(name, OPTIONS_SESSION, &unused) != NULL;
+}
+
 void options_init(struct options *options, const struct engine_info *model) {
     assert(model->class_count <= OPTIONS_MAX_CLASSES);
     *options = (struct options){0};

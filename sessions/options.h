@@ -40,6 +40,8 @@ struct options {
 bool options_parse(json_t *changes, const char *name, const char *text, enum options_scope scope,
                    struct status *status);
 
+bool options_is_known(const char *name);
+
 // Sets every option to its default.
 void options_init(struct options *options, const struct engine_info *model);
 

@@ -49,6 +49,8 @@ def test_every_flag_is_in_the_docs(visd: Program) -> None:
         ("eval a --thread 2", "there is no flag --thread "),
         ("eval a -t", "there is no flag -t "),
         ("pull --threads=2", "--threads belongs to another command"),
+        ("track a --size 256", "write --set size=VALUE"),
+        ("eval a --min-score=0.5", "write --set min_score=VALUE"),
         ("eval a --threads", "--threads: needs a value"),
         ("eval a --out --threads 2", "--out: needs a value"),
         ("eval a --out=", "--out: needs a value"),
