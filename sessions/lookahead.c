@@ -94,7 +94,7 @@ static bool start_early(struct ticket *frame) {
 static bool foresee(struct order *order, struct ticket *frame) {
     enum order_verdict verdict = order_judge(order, &frame->claim);
     frame->restarts = verdict == ORDER_RESTART;
-    if (verdict != ORDER_NEXT && verdict != ORDER_RESTART)
+    if (session_is_stray(frame) || (verdict != ORDER_NEXT && verdict != ORDER_RESTART))
         return false;
     frame->foreseen =
         order_accept(order, &frame->claim, (struct digest){0}, &frame->session->state.options);

@@ -217,8 +217,12 @@ static void serve_past_frame(struct session *session, struct ticket *frame) {
     blame_order(frame, "frame_order");
 }
 
+bool session_is_stray(const struct ticket *frame) {
+    return frame->from_source != (frame->session->state.options.source[0] != '\0');
+}
+
 static void serve_frame(struct session *session, struct ticket *frame) {
-    if (frame->from_source != (session->state.options.source[0] != '\0')) {
+    if (session_is_stray(frame)) {
         FAIL(&frame->reply.status, STATUS_CONFLICT,
              "a session takes frames from its source or from clients, not both; set source to "
              "null, or use another session");

@@ -40,6 +40,9 @@ void session_close_resting(struct service *service);
 // Takes a ticket out of `list` and answers it.
 void session_finish(struct ticket_list *list, struct ticket *ticket);
 
+// Whether a frame is a client's in a session with a source, or the other way round.
+bool session_is_stray(const struct ticket *frame);
+
 // For epochs and generated ids.
 bool session_draw_random(void *bytes, size_t size, struct status *status);
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from listening import Feed, listen
-from serving import Daemon, Gate, Json, ids, ok, person, problem, serve, wait_for
+from serving import Daemon, Gate, Json, ids, ok, person, problem, read_reply, serve, wait_for
 
 from clips import is_near
 from conftest import Program
@@ -98,6 +98,22 @@ def test_half_a_frame_before_a_silence_changes_nothing(blobs: Program) -> None:
             until(feed, "connected")
             event = until(feed, "disconnected")
             assert (event["detail"], event["frames_read"]) == ("no video came for 2 s", 20)
+
+
+def test_refused_frames_do_not_overtake(blobs: Program, tmp_path: Path) -> None:
+    gate = Gate(tmp_path)
+    with (
+        mock(mjpeg()) as camera,
+        serve(blobs, "--allow-source", f"http://{camera.address}", env=gate.env) as daemon,
+    ):
+        gate.close()
+        daemon.create("a", source=f"http://{camera.address}")
+        gate.wait_until_holding()
+        strays = [daemon.queue("a", person()) for _ in range(4)]
+        gate.open()
+        for stray in strays:
+            with stray:
+                problem(read_reply(stray), 409, "has_source")
 
 
 def test_frames_are_thinned_and_never_queue(blobs: Program, tmp_path: Path) -> None:
