@@ -85,11 +85,19 @@ static void on_read(uv_work_t *work, int cancelled) {
     report(feeder);
 }
 
+// A refused frame ends a video, so those that only save time leave half of the bytes in flight
+// free.
+static bool may_send_another(const struct feeder *feeder) {
+    const struct service *service = feeder->config.service;
+    size_t bytes = service_flight_bytes(service) + image_as_source(&feeder->read.image).size;
+    return feeder->unanswered == 0 || (feeder->unanswered < feeder->config.max_unanswered &&
+                                       bytes <= service_limits(service)->max_bytes / 2);
+}
+
 static bool has_room(const struct feeder *feeder) {
     int64_t held = feeder->read_count - feeder->popped_count;
-    return feeder->unanswered < feeder->config.max_unanswered &&
-           (held < MIN_HELD ||
-            (held < feeder->slot_count && feeder->pixel_bytes < MAX_PIXEL_BYTES));
+    return may_send_another(feeder) && (held < MIN_HELD || (held < feeder->slot_count &&
+                                                            feeder->pixel_bytes < MAX_PIXEL_BYTES));
 }
 
 static void read_ahead(struct feeder *feeder) {

@@ -114,6 +114,14 @@ def test_a_video_larger_than_memory_comes_in_chunks(blobs: Program, tmp_path: Pa
     assert [path.name for path in tmp_path.iterdir()] == ["raw.avi"]
 
 
+def test_reading_ahead_leaves_room_in_flight(blobs: Program, tmp_path: Path) -> None:
+    large = ("-vf", "scale=640:480", *clips.H264)  # 0.9 MiB a frame
+    body = clips.encode(tmp_path / "a.mp4", clips.walk(12), *large).read_bytes()
+    with serve(blobs, "--max-flight-bytes", "4MiB", env={"BLOB_ENGINE_DELAY_MS": "30"}) as daemon:
+        daemon.create("door")
+        assert lines_of(upload(daemon, body))[-1] == {"done": True, "frames": 12}
+
+
 def test_a_damaged_video_gives_its_frames_and_an_error(blobs: Program, tmp_path: Path) -> None:
     path = clips.encode(tmp_path / "a.mp4", clips.walk(FRAMES), "-g", 1, "-movflags", "faststart")
     body = path.read_bytes()
