@@ -3,19 +3,24 @@
 
 #include "sessions/ticket.h"
 
+const struct service_lock *lock_find(const struct service *service, const struct store_key *key) {
+    const struct service_lock *held;
+    LIST_FOREACH (held, &service->locks, link)
+        if (store_key_compare(&held->key, key) == 0)
+            return held;
+    return NULL;
+}
+
 bool lock_admits(const struct service *service, const struct store_key *key,
                  const struct service_lock *lock, struct reply *refusal) {
-    const struct service_lock *held;
-    LIST_FOREACH (held, &service->locks, link) {
-        if (held != lock && store_key_compare(&held->key, key) == 0) {
-            refusal->code = "session_busy";
-            return FAIL(&refusal->status, STATUS_CONFLICT,
-                        "session \"%s\" is busy with a video; wait for its last line, or close "
-                        "its connection to stop it",
-                        key->id);
-        }
-    }
-    return true;
+    const struct service_lock *held = lock_find(service, key);
+    if (!held || held == lock)
+        return true;
+    refusal->code = "session_busy";
+    return FAIL(&refusal->status, STATUS_CONFLICT,
+                "session \"%s\" is busy with a video; wait for its last line, or close its "
+                "connection to stop it",
+                key->id);
 }
 
 bool service_lock(struct service *service, struct service_lock *lock, struct reply *refusal) {

@@ -20,6 +20,9 @@ bool service_lock(struct service *service, struct service_lock *lock, struct rep
 // Accepts a lock that is not held.
 void service_unlock(struct service *service, struct service_lock *lock);
 
+// The lock that is held on a session, or NULL.
+const struct service_lock *lock_find(const struct service *service, const struct store_key *key);
+
 // Whether a writer who shows `lock`, or NULL, may change a session.
 bool lock_admits(const struct service *service, const struct store_key *key,
                  const struct service_lock *lock, struct reply *refusal);

@@ -14,6 +14,7 @@
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/json.h"
+#include "sessions/lock.h"
 #include "sessions/preview.h"
 
 enum {
@@ -325,10 +326,15 @@ static void serve(struct session *session, struct ticket *ticket) {
         session_finish(&session->line, ticket);
 }
 
+// A writer that holds the lock has more to come, even while it waits for its own reader.
+static bool has_frames(const struct session *session) {
+    return session->frame_count > 0 || lock_find(session->service, &session->key);
+}
+
 // Waiting frames are not idleness, and the store must know, since any process may sweep it.
 static void keep_alive(struct session *session) {
     int64_t now_ms = clock_utc_ms();
-    if (session->frame_count == 0 || session->record.expires_at_ms - now_ms > LEASE_MS / 2)
+    if (!has_frames(session) || session->record.expires_at_ms - now_ms > LEASE_MS / 2)
         return;
     struct store_op *touch = malloc(sizeof *touch);
     if (!touch)
@@ -418,7 +424,7 @@ void session_advance(struct session *session) {
         keep_alive(session);
     if (session->busy)
         return;
-    if (session->frame_count + session->change_count == 0 && TAILQ_EMPTY(&session->arrived))
+    if (!has_frames(session) && session->change_count == 0 && TAILQ_EMPTY(&session->arrived))
         rest(session);
     else if (!session->loaded)
         load(session);

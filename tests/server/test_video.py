@@ -215,10 +215,26 @@ def test_other_writers_wait_and_leaving_stops_it(
         wait_for(lambda: not spools(daemon))
 
 
+def chessboards(folder: Path) -> bytes:
+    board = (np.indices((96, 128)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
+    return clips.encode(folder / "a.mkv", [board.astype(np.uint8)] * 16).read_bytes()
+
+
+def test_a_video_that_waits_for_its_reader_is_not_idle(blobs: Program, tmp_path: Path) -> None:
+    body = chessboards(tmp_path)
+    with serve(blobs, env={"BLOB_ENGINE_BATCH": "1"}) as daemon:
+        daemon.create("door", mask="polygon", ttl_s=3)
+        with begin(daemon, body) as connection:
+            wait_for(lambda: frames_done(daemon) >= 4)
+            daemon.create("clock", ttl_s=4)
+            wait_for(lambda: daemon.get("/v1/sessions/clock").status_code == 410)
+            assert lines_of(read_reply(connection))[-1] == {"done": True, "frames": 16}
+        wait_for(lambda: daemon.get("/v1/sessions/door").status_code == 410)
+
+
 @pytest.mark.parametrize("stopping", [False, True])
 def test_a_slow_reader_holds_its_video_back(blobs: Program, tmp_path: Path, stopping: bool) -> None:
-    board = (np.indices((96, 128)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
-    body = clips.encode(tmp_path / "a.mkv", [board.astype(np.uint8)] * 16).read_bytes()
+    body = chessboards(tmp_path)
     with serve(blobs, env={"BLOB_ENGINE_BATCH": "1"}) as daemon:
         daemon.create("door", mask="polygon")  # hundreds of kilobytes a frame
         daemon.create("other")
