@@ -38,6 +38,7 @@ struct engine_info {
     const struct engine_class *classes; // by rising id
     int class_count;
     float min_score; // the default for starting a track, or for reporting from a single image
+    bool needs_every_frame; // its sessions' default is `keyframes: all`, and not `auto`
 };
 
 struct instance {

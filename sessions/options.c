@@ -27,14 +27,14 @@ struct option_row {
     size_t offset;
     enum option_type type;
     double low, high, fallback;
-    const char *choices[4]; // in the order of the enum; the first is the default
+    const char *choices[4]; // in the order of the enum
     bool for_images;
     enum region_kind region;
 };
 
 #define FIELD(name) #name, offsetof(struct options, name)
 
-// A session stores its options by name, so rows may move. NAN stands for the model's min_score.
+// A session stores its options by name, so rows may move. NAN stands for the model's own.
 static const struct option_row rows[] = {
     {FIELD(classes), OPTION_LABELS, .for_images = true},
     {FIELD(min_score), OPTION_NUMBER, 0, 1, .fallback = NAN, .for_images = true},
@@ -43,7 +43,7 @@ static const struct option_row rows[] = {
     {FIELD(lost_ms), OPTION_INTEGER, 0, 86400000, .fallback = 2000},
     {FIELD(max_tracks), OPTION_INTEGER, 1, OPTIONS_MAX_TRACKS, .fallback = 256},
     {FIELD(size), OPTION_INTEGER, 32, 1280, .fallback = 480, .for_images = true},
-    {FIELD(keyframes), OPTION_CHOICE, .choices = {"all", "auto"}},
+    {FIELD(keyframes), OPTION_CHOICE, .choices = {"all", "auto"}, .fallback = NAN},
     {FIELD(mask), OPTION_CHOICE, .choices = {"rle", "polygon", "none"}, .for_images = true},
     {FIELD(mode), OPTION_CHOICE, .choices = {"ordered", "live"}},
     {FIELD(ttl_s), OPTION_INTEGER, 1, 365 * 86400, .fallback = 86400},
@@ -218,6 +218,14 @@ static struct regions *regions_of(struct options *options, const struct option_r
     return row->region == REGION_ZONE ? &options->zones : &options->lines;
 }
 
+static double default_of(const struct option_row *row, const struct engine_info *model) {
+    if (!isnan(row->fallback))
+        return row->fallback;
+    if (row->offset == offsetof(struct options, keyframes))
+        return model->needs_every_frame ? KEYFRAMES_ALL : KEYFRAMES_AUTO;
+    return round_to(model->min_score, 6);
+}
+
 static void reset(struct options *options, const struct option_row *row,
                   const struct engine_info *model) {
     options->given &= ~bit_of(row);
@@ -228,8 +236,7 @@ static void reset(struct options *options, const struct option_row *row,
     else if (row->type == OPTION_URL)
         options->source[0] = '\0';
     else
-        put_number(options, row,
-                   isnan(row->fallback) ? round_to(model->min_score, 6) : row->fallback);
+        put_number(options, row, default_of(row, model));
 }
 
 static bool set(struct options *options, const struct option_row *row, const json_t *value,

@@ -44,6 +44,17 @@ def test_a_person_keeps_one_id(daemon: Daemon, clip: list[Image.Image]) -> None:
         assert 0.3 < mask_of(person).sum() / (width * height) < 0.9  # an outline, not a box
 
 
+def test_masks_are_carried_by_default(daemon: Daemon, clip: list[Image.Image]) -> None:
+    every = play(daemon, "every", clip[:4], classes=["person"], fps=25, keyframes="all")
+    some = play(daemon, "some", clip[:4], classes=["person"], fps=25)
+    assert all(result["keyframe"] for result in every)
+    assert [result["keyframe"] for result in some[:2]] == [True, False]
+    for found, carried in zip(every, some, strict=True):
+        assert ids(carried) == [1]
+        first, second = mask_of(found["instances"][0]), mask_of(carried["instances"][0])
+        assert (first & second).sum() / (first | second).sum() > 0.7
+
+
 def test_other_sessions_change_no_bit(daemon: Daemon, clip: list[Image.Image]) -> None:
     alone = play(daemon, "alone", clip[:3], min_score=0.2)
     for result in alone:

@@ -47,7 +47,7 @@ Test(options, text_is_read_by_type_and_null_resets) {
     cr_assert(options.classes[0]);
     expect_equal(options_describe(&options, &model),
                  "{'classes': null, 'min_score': 0.6, 'tracker': 'iou', 'fps': 29.97, "
-                 "'lost_ms': 2000, 'max_tracks': 256, 'size': 320, 'keyframes': 'all', "
+                 "'lost_ms': 2000, 'max_tracks': 256, 'size': 320, 'keyframes': 'auto', "
                  "'mask': 'rle', 'mode': 'ordered', 'zones': [], 'lines': [], 'ttl_s': 86400, "
                  "'source': null, 'max_fps': 10}");
     json_decref(changes);

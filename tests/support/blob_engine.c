@@ -67,6 +67,7 @@ struct engine *engine_create(const struct engine_config *config, struct status *
         .classes = classes,
         .class_count = COUNT_OF(classes),
         .min_score = 0.5f,
+        .needs_every_frame = true,
     };
     return engine;
 }

@@ -10,7 +10,7 @@
 // blob's brightness: 0.95 at 255, 0.54 at 200, 0.39 at 180 and 0 at 128; min_score is 0.5. The
 // embedding follows the colour. Masks are exact when a frame needs no resizing, that is, when its
 // sides are multiples of 32 and `size` is the shorter. A frame whose top left pixel is magenta
-// fails with STATUS_DEVICE.
+// fails with STATUS_DEVICE. Carried masks are not exact, so its default is `keyframes: all`.
 //
 // Tests of a whole program steer it through the environment:
 //
