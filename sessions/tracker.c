@@ -209,7 +209,10 @@ static void see_listed(struct frame *frame) {
                                                   : tracks_start(tracks, input->step.frame);
         if (sighting.track < 0)
             result->started[result->started_count++] = track->summary.id;
-        track_see(track, sighting.instance, input->step.frame, input->options, input->model);
+        if (input->carried)
+            track_carry(track, sighting.instance, input->step.frame);
+        else
+            track_see(track, sighting.instance, input->step.frame, input->options, input->model);
         if (input->track_ids)
             input->track_ids[sighting.instance - input->instances] = track->summary.id;
         int class_index = class_find(input->model, track->summary.class_id);

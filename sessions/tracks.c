@@ -172,6 +172,15 @@ static void remember_size(struct track *track, struct box box) {
     track->height = fmaxf(kept * track->height, box.bottom - box.top);
 }
 
+void track_carry(struct track *track, const struct instance *instance, int64_t frame) {
+    struct track_summary *summary = &track->summary;
+    summary->frames++;
+    summary->last_frame = frame;
+    summary->mean_score += (instance->score - summary->mean_score) / (float)summary->frames;
+    track->box = instance->box;
+    track->lost = false;
+}
+
 void track_see(struct track *track, const struct instance *instance, int64_t frame,
                const struct options *options, const struct engine_info *model) {
     struct track_summary *summary = &track->summary;
@@ -186,10 +195,6 @@ void track_see(struct track *track, const struct instance *instance, int64_t fra
     if (instance->score >= (float)options->min_score || !track->has_embedding)
         remember_look(track, instance->embedding);
 
-    summary->frames++;
-    summary->last_frame = frame;
-    summary->mean_score += (instance->score - summary->mean_score) / (float)summary->frames;
-    track->box = instance->box;
+    track_carry(track, instance, frame);
     track->unseen_ms = 0;
-    track->lost = false;
 }

@@ -67,6 +67,10 @@ bool track_wait(struct track *track, double elapsed_ms, const struct options *op
 bool track_keep_wanted(struct track *track, const struct options *options,
                        const struct engine_info *model);
 
+// Lists the track in a frame without learning from it. A carried mask can be dragged along by what
+// hides its object, and would spoil the track's motion just when that is needed.
+void track_carry(struct track *track, const struct instance *instance, int64_t frame);
+
 void track_see(struct track *track, const struct instance *instance, int64_t frame,
                const struct options *options, const struct engine_info *model);
 
