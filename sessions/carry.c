@@ -10,7 +10,7 @@
 // Lengths are in steps of the flow, and places are from the frame's corner.
 
 static const float OUTSIDE_LOGIT = -6;       // beyond a mask's window
-static const float SURE_LOGIT = 4;           // a patch that came from less deep inside counts less
+static const float SURE_LOGIT = 1;           // a patch that came from less deep inside counts less
 static const float MAX_UNWITNESSED_AREA = 4; // a larger mask that no patch came from is gone
 static const double STIFFNESS = 2;    // keeps an object of a few patches from growing by chance
 static const double MAX_GROWTH = 0.2; // in one frame
@@ -25,7 +25,7 @@ static const float BEND_SHARES[] = {1, 0.5f, 0.25f};
 static const float STRAIGHT_WEIGHT = 0.05f;
 
 // The most that colour changes a logit in one frame, and how far the object must move for that.
-static const float MAX_NUDGE = 0.5f, FULL_NUDGE_DISTANCE = 0.5f;
+static const float MAX_NUDGE = 1, FULL_NUDGE_DISTANCE = 0.5f;
 enum { SHADES = 8, COLOURS = SHADES * SHADES * SHADES };
 
 struct point {
