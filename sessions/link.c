@@ -13,7 +13,7 @@
 
 // A track starts at min_score. Weak instances, down to the first share of that, see it through a
 // bad moment, but only until its steady score has sunk to the second.
-static const float WEAK_SHARE = 1.0f / 3, FADED_SHARE = 0.5f;
+static const float WEAK_SHARE = 0.25f, FADED_SHARE = 0.5f;
 
 static const float IOU_MIN = 0.2f;            // of the `iou` tracker
 static const float WEAK_MIN_IOU = 0.4f;       // likewise
@@ -27,7 +27,7 @@ static const float LIVE_SURE_IOU = 0.6f; // a live track that overlaps this much
 
 // It also allows a pair that looks alike, is of a like size and is within reach. Distances are in
 // widths and heights of the object.
-static const float RETURN_MIN_LIKENESS = 0.5f;
+static const float RETURN_MIN_LIKENESS = 0.6f;
 static const float RETURN_MAX_AREA_RATIO = 4;
 static const float REACH = 1, REACH_PER_S = 3;
 static const float LEAST_SIDE =
