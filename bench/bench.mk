@@ -19,9 +19,9 @@ accuracy: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/accuracy.py \
 		"$(or $(DATASET),$(error name a COCO set: make accuracy DATASET=DIR))" $(ARGS)
 
-.PHONY: transports
-transports: $(BUILD)/visd $(VENV)/installed
-	BUILD=$(BUILD) $(VENV)/bin/python bench/transports.py $(ARGS)
+.PHONY: transports waits
+transports waits: $(BUILD)/visd $(VENV)/installed
+	BUILD=$(BUILD) $(VENV)/bin/python bench/$@.py $(ARGS)
 
 # DETR against transformers. ARGS may name images, or be --record.
 .PHONY: parity
