@@ -18,6 +18,7 @@ enum {
     MARGIN = 12,   // around a level, in which its edge is repeated
     SUBPIXEL = 16, // shifts are in these parts of a pixel
     GAIN = 4,      // patches are in these parts of a grey level
+    SAMPLE_GAP = 13,
     MAX_STEPS = 3,
     MIN_STEP = SUBPIXEL / 8,
     MIN_GUESS_GAP = SUBPIXEL, // a guess nearer to the best so far is left to the steps
@@ -98,10 +99,12 @@ static void fill_margin(const struct level *level) {
     }
 }
 
-static void widen_row(uint16_t *row, const uint8_t *bytes, int width) {
+static void widen_row(uint16_t *row, const uint8_t *bytes, int width, int16_t lift) {
 #pragma omp simd
-    for (int x = 0; x < width; x++)
-        row[x] = bytes[x];
+    for (int x = 0; x < width; x++) {
+        int16_t grey = (int16_t)(bytes[x] + lift);
+        row[x] = (uint16_t)CLAMP(grey, 0, UINT8_MAX);
+    }
 }
 
 static void halve_rows(uint16_t *row, const struct level *finer, ptrdiff_t y) {
@@ -113,7 +116,21 @@ static void halve_rows(uint16_t *row, const struct level *finer, ptrdiff_t y) {
             (uint16_t)(upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2) / 4;
 }
 
-static void build_pyramid(struct level levels[LEVELS], const struct sketch *sketch,
+// How much brighter the picture has become, as when a camera adjusts its exposure: the median
+// change of a sample of pixels. A change that few pixels are near comes of motion, and counts as
+// none.
+static int16_t exposure_change(const struct sketch *before, const struct sketch *now) {
+    int counts[2 * UINT8_MAX + 1] = {0}, total = 0, near = 0, median = 0;
+    for (int i = 0; i < now->width * now->height; i += SAMPLE_GAP, total++)
+        counts[now->pixels[i] - before->pixels[i] + UINT8_MAX]++;
+    for (int below = counts[0]; 2 * below < total;)
+        below += counts[++median];
+    for (int i = 0; i < (int)COUNT_OF(counts); i++)
+        near += abs(i - median) <= FLOW_NOISE + abs(median - UINT8_MAX) / 4 ? counts[i] : 0;
+    return (int16_t)(2 * near > total ? median - UINT8_MAX : 0);
+}
+
+static void build_pyramid(struct level levels[LEVELS], const struct sketch *sketch, int16_t lift,
                           uint16_t *memory) {
     for (int i = 0; i < LEVELS; i++) {
         int width = sketch->width >> i, height = sketch->height >> i;
@@ -121,7 +138,7 @@ static void build_pyramid(struct level levels[LEVELS], const struct sketch *sket
         levels[i] = (struct level){width, height, stride, memory + MARGIN * stride + MARGIN};
         for (ptrdiff_t y = 0; y < height; y++) {
             if (i == 0)
-                widen_row(levels[i].origin + y * stride, sketch->pixels + y * width, width);
+                widen_row(levels[i].origin + y * stride, sketch->pixels + y * width, width, lift);
             else
                 halve_rows(levels[i].origin + y * stride, &levels[i - 1], y);
         }
@@ -285,8 +302,8 @@ bool flow_measure(struct flow *flow, const struct sketch *before, const struct s
     bool ok = (pixels && shifts && flow->patches) || FAIL_MEMORY(status);
     if (ok) {
         struct level befores[LEVELS], nows[LEVELS];
-        build_pyramid(befores, before, pixels);
-        build_pyramid(nows, now, pixels + size);
+        build_pyramid(befores, before, exposure_change(before, now), pixels);
+        build_pyramid(nows, now, 0, pixels + size);
         struct field fields[2] = {{1, 1, shifts}, {1, 1, shifts + count}};
         for (int i = LEVELS - 1; i >= 0; i--)
             search_level(&befores[i], &nows[i], &fields[(i + 1) % 2], &fields[i % 2],

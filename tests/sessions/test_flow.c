@@ -182,6 +182,19 @@ Test(flow, only_instances_with_a_track_are_kept) {
     cargo_fini(&cargo);
 }
 
+Test(flow, a_change_of_exposure_is_not_motion) {
+    struct glance before = glance_at((struct view){0}), now = glance_at((struct view){0});
+    for (int i = 0; i < now.sketch.width * now.sketch.height; i++)
+        now.sketch.pixels[i] += 12;
+    struct flow flow;
+    cr_assert(flow_measure(&flow, &before.sketch, &now.sketch, &status));
+    for (int i = 0; i < flow.columns * flow.rows; i++)
+        cr_assert(flow.patches[i].x == 0 && flow.patches[i].y == 0 && flow.patches[i].error == 0);
+    sketch_fini(&before.sketch);
+    sketch_fini(&now.sketch);
+    flow_fini(&flow);
+}
+
 static bool is_carried(struct view first, struct view second) {
     struct glance before = glance_at(first), now = glance_at(second);
     struct flow flow;
