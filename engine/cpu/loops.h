@@ -8,7 +8,6 @@
 #include "engine/cpu/kernels.h"
 
 #define SIMD _Pragma("omp simd")
-#define SIMD_SUM _Pragma("omp simd reduction(+ : sum)")
 
 static void widen(float *out, const uint16_t *bf16, size_t count) {
     SIMD for (size_t i = 0; i < count; i++) {
@@ -80,22 +79,39 @@ static inline void add_scaled(float *sum, const float *x, float factor, size_t c
     }
 }
 
+// Sums are written with vectors, since for a short row GCC's own reduction takes longer to add up
+// its lanes than to fill them.
+enum { SUM_LANES = 8 };
+typedef float partial_sums __attribute__((vector_size(SUM_LANES * 4), aligned(4), may_alias));
+
+static inline float total_of(const partial_sums *sums) {
+    const partial_sums s = *sums;
+    return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
 static inline float mean_of(const float *x, size_t count) {
-    float sum = 0;
-    SIMD_SUM for (size_t i = 0; i < count; i++) {
-        sum += x[i];
-    }
-    return sum / (float)count;
+    partial_sums sums = {0};
+    float rest = 0;
+    size_t i = 0;
+    for (; i + SUM_LANES <= count; i += SUM_LANES)
+        sums += *(const partial_sums *)(x + i);
+    for (; i < count; i++)
+        rest += x[i];
+    return (total_of(&sums) + rest) / (float)count;
 }
 
 // The mean of (a - a_mean) * (b - b_mean).
 static inline float covariance(const float *a, float a_mean, const float *b, float b_mean,
                                size_t count) {
-    float sum = 0;
-    SIMD_SUM for (size_t i = 0; i < count; i++) {
-        sum += (a[i] - a_mean) * (b[i] - b_mean);
-    }
-    return sum / (float)count;
+    partial_sums sums = {0};
+    float rest = 0;
+    size_t i = 0;
+    for (; i + SUM_LANES <= count; i += SUM_LANES)
+        sums +=
+            (*(const partial_sums *)(a + i) - a_mean) * (*(const partial_sums *)(b + i) - b_mean);
+    for (; i < count; i++)
+        rest += (a[i] - a_mean) * (b[i] - b_mean);
+    return (total_of(&sums) + rest) / (float)count;
 }
 
 static inline float inverse_deviation(const float *x, float mean, size_t count) {

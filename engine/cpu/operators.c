@@ -96,23 +96,33 @@ static size_t one_input_line(const struct node *node) {
     return (size_t)node->inputs[0]->shape.width * node->inputs[0]->shape.channels;
 }
 
+// Whole rows, at least one.
+static size_t rows_piece(const struct node *node) {
+    return ROUND_UP(PIECE, (size_t)node->shape.channels);
+}
+
 static void run_layer_norm(const struct call *call) {
-    size_t total = shape_count(call->node->shape), count = call->node->shape.channels;
+    size_t total = shape_count(call->node->shape), channels = call->node->shape.channels;
+    size_t piece = rows_piece(call->node);
+    bool forward = call->node->op == OP_LAYER_NORM;
 #pragma omp parallel for if (call_is_large(call))
-    for (size_t first = 0; first < total; first += count) {
+    for (size_t first = 0; first < total; first += piece) {
+        size_t count = MIN(total - first, piece);
         float *room = call_scratch(call), *out = call_target(call, first, room);
-        const float *x = call_read(call, 0, first, count, room);
-        if (call->node->op == OP_LAYER_NORM)
-            call->kernels->layer_norm(out, x, call->in[1], call->in[2], count);
-        else
-            call->kernels->layer_norm_gradient(
-                out, x, call_read(call, 1, first, count, room + count), count);
+        const float *a = call_read(call, 0, first, count, room);
+        const float *b = forward ? NULL : call_read(call, 1, first, count, room + piece);
+        for (size_t row = 0; row < count; row += channels) {
+            if (forward)
+                call->kernels->layer_norm(out + row, a + row, call->in[1], call->in[2], channels);
+            else
+                call->kernels->layer_norm_gradient(out + row, a + row, b + row, channels);
+        }
         call_write(call, first, count, out);
     }
 }
 
-static size_t two_rows(const struct node *node) {
-    return 2 * (size_t)node->shape.channels;
+static size_t two_pieces(const struct node *node) {
+    return 2 * rows_piece(node);
 }
 
 // First down the columns, over whole lines, then along the one line that is left.
@@ -203,7 +213,7 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
     static const struct cpu_operator elementwise = {run_elementwise, NULL};
     static const struct cpu_operator broadcast = {run_broadcast, NULL};
     static const struct cpu_operator sum = {run_sum, one_input_line};
-    static const struct cpu_operator layer_norm = {run_layer_norm, two_rows};
+    static const struct cpu_operator layer_norm = {run_layer_norm, two_pieces};
     static const struct cpu_operator max_pool = {run_max_pool, two_input_lines};
     static const struct cpu_operator attention = {run_attention, attention_scratch};
     static const struct cpu_operator *const operators[OP_COUNT] = {
