@@ -6,8 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-// A query gets a mask if its box alone scores this share of what is asked.
-static const float MASK_MAY_RAISE = 0.4f;
+// A query gets a mask if its box alone scores a share of what is asked. A mask can raise a low
+// score severalfold, and a fair one by less: on held-back images this loses about 2% of the
+// instances.
+static float least_box_score(float min_score) {
+    return min_score * fminf(0.35f + min_score, 0.6f);
+}
 
 static bool find_score_weights(const struct model *model, const char *name, size_t count,
                                const float **weights, struct status *status) {
@@ -55,7 +59,7 @@ static void choose(const struct runner *runner, struct lane *lane, const struct 
     lane->chosen_count = 0;
     for (const struct detection *next = lane->chosen; next < lane->chosen + found; next++) {
         float score = scores_apply(runner->box_weights, next->cues, CUE_BOX_COUNT);
-        if (score >= job->min_score * MASK_MAY_RAISE &&
+        if (score >= least_box_score(job->min_score) &&
             (!job->wanted || job->wanted[next->class_index]))
             lane->chosen[lane->chosen_count++] = *next;
     }
