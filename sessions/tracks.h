@@ -19,7 +19,7 @@ struct track_summary {
 struct track {
     struct track_summary summary;
     bool lost;           // it was not seen in the last frame
-    double unseen_ms;    // capture time since its last sighting
+    double unseen_ms;    // capture time since its last sighting, in a key frame
     struct box box;      // as last seen
     float score;         // a fading mean of its sightings', which is steadier than any one
     float width, height; // the largest of late, as an object that is being hidden shrinks
