@@ -8,6 +8,8 @@
 #include <libavutil/mem.h>
 #include <libavutil/sha.h>
 #include <math.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wslay/wslay.h>
@@ -212,6 +214,8 @@ static void on_upgraded(void *context, struct MHD_Connection *peer, void *reques
     (void)peer, (void)request;
     struct websocket *socket = context;
     socket->loan = loan;
+    // Or an answer waits for the one before to be acknowledged, which takes 40 ms.
+    setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (uv_poll_init(socket->request->http->events.loop, &socket->poll, descriptor) == 0)
         socket->poll.data = socket;
     if (socket->poll.data && parse(socket, early, early_bytes))
