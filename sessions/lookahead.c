@@ -208,8 +208,10 @@ static void gate_in_order(struct session *session) {
 void lookahead_run(struct session *session) {
     release_held(session);
     gate_in_order(session);
-    if (is_live(session))
+    if (is_live(session)) {
         start_newest(session);
-    else
+        gate_in_order(session); // a skip may have left a head that the gate has not passed
+    } else {
         start_in_order(session);
+    }
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/random.h"
 #include "sessions/recall.h"
@@ -201,5 +202,39 @@ Test(keyframes, a_live_frame_that_takes_the_place_of_a_key_frame_is_one) {
     expect_json(last, "{'instances': [{'track_id': 1}]}");
     cr_assert(!is_key(rig_send(rig, "a", walker(0), "time_ms=510")));
     cr_assert_eq(blob_engine_frames(rig->engine), 3);
+    rig_close(rig);
+}
+
+// The second frame is judged against one that is then not kept, so it must start again, and is
+// skipped instead. The pauses make that likely; any other course must end well too.
+Test(keyframes, a_live_frame_behind_one_that_is_skipped_late_is_still_judged) {
+    enum { OTHERS = 80 }; // they leave no room for what "a" would keep
+    struct rig *rig = rig_open("memory", (struct service_limits){.max_bytes = 2 << 20});
+    char ids[OTHERS][12];
+    for (int i = 0; i < OTHERS; i++) {
+        snprintf(ids[i], sizeof ids[i], "%d", i);
+        rig_create(rig, ids[i], AUTO);
+        expect_pattern(rig, ids[i], "K");
+    }
+    rig_create(rig, "a", "{'keyframes': 'auto', 'size': 128, 'mode': 'live'}");
+    blob_engine_hold(rig->engine, true);
+    rig_send(rig, "a", walker(0), "time_ms=0");
+    rig_wait_for_runs(rig, OTHERS + 1);
+    struct answer *answers[4] = {rig_send(rig, "a", walker(0), "time_ms=500")};
+    rig_idle(rig, 20);
+    blob_engine_hold_after(rig->engine, OTHERS + 1);
+    rig_idle(rig, 20);
+    answers[1] = rig_send(rig, "a", walker(0), "time_ms=1000");
+    rig_idle(rig, 20);
+    blob_engine_hold(rig->engine, false);
+    usleep(20000); // the run ends, unseen by the loop
+    struct scene slow_to_prepare = {{{PAINT_RED, 30, 90, 90, 150}}, 576, 384};
+    answers[2] = rig_send(rig, "a", slow_to_prepare, "time_ms=1500");
+    answers[3] = rig_send(rig, "a", walker(0), "time_ms=1600");
+    for (size_t i = 0; i < COUNT_OF(answers); i++)
+        if (!json_object_get(rig_wait(answers[i])->json, "skipped"))
+            expect_json(answers[i], "{'instances': [{'track_id': 1}]}");
+    for (int i = 0; i < OTHERS; i++)
+        rig_call(rig, service_delete, ids[i]);
     rig_close(rig);
 }
