@@ -53,7 +53,6 @@ def show(what: str, figure: str) -> None:
 
 
 def time_daemon(daemon: Daemon, picture: Image.Image, video: Path) -> None:
-    show("from the start until ready", f"{daemon.ready_s:.2f} s")
     for size, kind, mask in FRAMES:
         taken_ms = time_ms(sender(daemon, picture, size, kind, mask), REPEATS)
         show(f"a key frame: {size[0]}x{size[1]} {kind}, `{mask}`", f"{taken_ms:.0f} ms")
@@ -69,7 +68,7 @@ def time_daemon(daemon: Daemon, picture: Image.Image, video: Path) -> None:
     for number in range(IDLE_SESSIONS):
         daemon.ask("PUT", f"/v1/sessions/idle-{number}")
     taken_ms = time_ms(sender(daemon, picture, *FRAMES[0]), REPEATS)
-    show(f"the first row's key frame, beside {IDLE_SESSIONS:,} idle sessions", f"{taken_ms:.0f} ms")
+    show(f"the first row, beside {IDLE_SESSIONS:,} idle sessions", f"{taken_ms:.0f} ms")
 
 
 def main() -> None:
