@@ -1,7 +1,6 @@
 // Trains an adapter's heads on a frozen base, calibrates its scores, and writes it.
 //
-// The result depends on the settings and the type of CPU, and not on the number of threads or on
-// where the run was interrupted.
+// The result depends on the settings and the type of CPU, and not on where the run was interrupted.
 #pragma once
 
 #include <stdatomic.h>
