@@ -9,7 +9,12 @@
 #include "engine/mask.h"
 #include "proto/image.h"
 
-enum { ENGINE_EMBEDDING_SIZE = 128, ENGINE_CUE_COUNT = 12, ENGINE_SIDE_STEP = 32 };
+enum {
+    ENGINE_EMBEDDING_SIZE = 128,
+    ENGINE_QUERY_SIZE = 256, // the widest query that a model may have
+    ENGINE_CUE_COUNT = 12,
+    ENGINE_SIDE_STEP = 32,
+};
 
 enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_INT8 };
 
@@ -39,6 +44,13 @@ struct engine_info {
     int class_count;
     float min_score; // the default for starting a track, or for reporting from a single image
     bool needs_every_frame; // its sessions' default is `keyframes: all`, and not `auto`
+    bool has_track_queries; // it can take engine_job.tracks
+};
+
+// What ROVIS carries for a track from one frame to the next.
+struct track_query {
+    float values[ENGINE_QUERY_SIZE]; // instance.query, when the track was last seen well
+    struct box box;                  // where the track was last seen
 };
 
 struct instance {
@@ -47,7 +59,9 @@ struct instance {
     struct box box;  // the network's own, in fractions of the frame
     struct mask mask;
     float embedding[ENGINE_EMBEDDING_SIZE]; // of length 1; alike for one object in two frames
-    float cues[ENGINE_CUE_COUNT]; // what the score was worked out from, for calibrating it
+    float cues[ENGINE_CUE_COUNT];   // what the score was worked out from, for calibrating it
+    float query[ENGINE_QUERY_SIZE]; // the decoder's output for it; zeros past the model's width
+    int track; // which of the job's track queries found it, from 1; 0 for a static query
 };
 
 // One frame's way through the engine. The caller fills in the request and zeroes the rest.
@@ -56,6 +70,10 @@ struct engine_job {
     const struct image *image; // of the size that engine_input_size gave
     float min_score;           // instances that score less are left out
     const bool *wanted;        // by class index; NULL for all
+    // Each gives at most one instance, of a wanted class and at least min_track_score.
+    const struct track_query *tracks;
+    int track_count;
+    float min_track_score;
 
     // The result.
     struct status status;       // STATUS_OK, or why this frame alone failed
