@@ -56,6 +56,7 @@ static json_t *name_kind(const struct kind *kind) {
         [OP_MULTIPLY] = "multiply",   [OP_RELU] = "relu",
         [OP_SIGMOID] = "sigmoid",     [OP_LAYER_NORM] = "layer norm",
         [OP_MAX_POOL] = "max pool",   [OP_RESAMPLE] = "resample",
+        [OP_CONCAT] = "concat",
     };
     char what[64];
     if (kind->op == OP_CONV)

@@ -72,6 +72,35 @@ static void through_layer_norm(struct tape *tape, struct node *node, struct node
     give(tape, x, derive(graph, OP_LAYER_NORM_GRADIENT, node, x, gradient, x));
 }
 
+static void through_sigmoid(struct tape *tape, struct node *node, struct node *gradient) {
+    struct graph *graph = tape->graph;
+    struct node *rest = graph_add(graph, graph_multiply(graph, node, graph_scalar(graph, -1)),
+                                  graph_scalar(graph, 1));
+    struct node *slope = graph_multiply(graph, node, rest);
+    give(tape, node->inputs[0], graph_multiply(graph, gradient, slope));
+}
+
+static void through_attention(struct tape *tape, struct node *node, struct node *gradient) {
+    for (enum attention_input by = ATTENTION_QUERIES; by <= ATTENTION_VALUES; by++) {
+        struct node *input = node->inputs[by];
+        struct node *result =
+            derive(tape->graph, OP_ATTENTION_GRADIENT, node, input, gradient, NULL);
+        for (int i = ATTENTION_QUERIES; i <= ATTENTION_BIAS; i++)
+            result->inputs[1 + i] = node->inputs[i];
+        result->attention.by = by;
+        give(tape, input, result);
+    }
+}
+
+static void through_concat(struct tape *tape, struct node *node, struct node *gradient) {
+    for (int i = 0; i < 2; i++) {
+        struct node *input = node->inputs[i];
+        struct node *result = derive(tape->graph, OP_CONCAT_GRADIENT, node, input, gradient, NULL);
+        result->concat.first_position = i == 0 ? 0 : shape_positions(node->inputs[0]->shape);
+        give(tape, input, result);
+    }
+}
+
 static void pass_back(struct tape *tape, struct node *node, struct node *gradient) {
     struct graph *graph = tape->graph;
     struct node *a = node->inputs[0], *b = node->inputs[1];
@@ -94,6 +123,15 @@ static void pass_back(struct tape *tape, struct node *node, struct node *gradien
         break;
     case OP_RELU:
         give(tape, a, derive(graph, OP_RELU_GRADIENT, node, a, gradient, node));
+        break;
+    case OP_SIGMOID:
+        through_sigmoid(tape, node, gradient);
+        break;
+    case OP_ATTENTION:
+        through_attention(tape, node, gradient);
+        break;
+    case OP_CONCAT:
+        through_concat(tape, node, gradient);
         break;
     case OP_LAYER_NORM:
         through_layer_norm(tape, node, gradient);

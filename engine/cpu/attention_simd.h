@@ -5,6 +5,7 @@
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "engine/cpu/kernels.h"
@@ -58,8 +59,18 @@ static inline void multiply_block(struct lanes *out, int rows, const float *a, p
     }
 }
 
-// Turns dot products into weights that are not yet normalised, and returns their sums.
-static inline struct lanes weigh(struct lanes *scores, const struct attention *head) {
+static inline void add_bias(struct lanes *scores, const struct attention *head, int first) {
+    const float scale = sqrtf((float)head->size);
+    float *columns = (float *)scores;
+    for (ptrdiff_t i = 0; i < MIN(BLOCK, head->query_count - first); i++)
+        for (ptrdiff_t k = 0; k < head->key_count; k++)
+            columns[k * BLOCK + i] += scale * head->bias[(first + i) * head->key_count + k];
+}
+
+// Turns a block's dot products into weights that are not yet normalised, and returns their sums.
+static inline struct lanes weigh(struct lanes *scores, const struct attention *head, int first) {
+    if (head->bias)
+        add_bias(scores, head, first);
     const float scale = (float)M_LOG2E / sqrtf((float)head->size);
     const int count = head->key_count;
     struct lanes highest = scores[0], sums = {0};
@@ -76,12 +87,12 @@ static inline struct lanes weigh(struct lanes *scores, const struct attention *h
     return sums;
 }
 
-// `block` gets a row for each channel. Past the end, the last query stands in.
-static inline void load_queries(struct lanes *block, const struct attention *head, int first) {
+// `block` gets a row for each channel. Past the end, the last of `rows` stands in.
+static inline void load_block(struct lanes *block, const float *rows, const struct attention *head,
+                              int first) {
     float *columns = (float *)block;
     for (int i = 0; i < BLOCK; i++) {
-        const float *query =
-            head->queries + (ptrdiff_t)MIN(first + i, head->query_count - 1) * head->size;
+        const float *query = rows + (ptrdiff_t)MIN(first + i, head->query_count - 1) * head->size;
         for (int c = 0; c < head->size; c++)
             columns[c * BLOCK + i] = query[c];
     }
@@ -101,10 +112,69 @@ static inline void store_results(const struct attention *head, int first, struct
 static inline void attend(const struct attention *head) {
     struct lanes *block = (struct lanes *)head->scratch, *scores = block + head->size;
     for (int first = 0; first < head->query_count; first += BLOCK) {
-        load_queries(block, head, first);
+        load_block(block, head->queries, head, first);
         multiply_block(scores, head->key_count, head->keys, head->size, 1, block, head->size);
-        struct lanes sums = weigh(scores, head);
+        struct lanes sums = weigh(scores, head, first);
         multiply_block(block, head->size, head->values, 1, head->size, scores, head->key_count);
         store_results(head, first, block, sums);
+    }
+}
+
+// Turns the gradients by a block's weights into those by its dot products, but for the division by
+// the weights' sums.
+static inline void unweigh(struct lanes *slopes, const struct lanes *weights, struct lanes sums,
+                           const struct attention *head) {
+    const float scale = 1 / sqrtf((float)head->size);
+    for (int part = 0; part < TILE_VECTORS; part++) {
+        vector mean = {0};
+        for (int k = 0; k < head->key_count; k++)
+            mean += weights[k].parts[part] * slopes[k].parts[part];
+        mean /= sums.parts[part];
+        for (int k = 0; k < head->key_count; k++)
+            slopes[k].parts[part] = weights[k].parts[part] * (slopes[k].parts[part] - mean) * scale;
+    }
+}
+
+// Adds the block's `rows` to each key's row of the result, by that key's shares of the sums.
+static inline void add_to_keys(const struct attention *head, int first, const struct lanes *shares,
+                               struct lanes sums, const float *rows) {
+    const ptrdiff_t size = head->size;
+    for (int k = 0; k < head->key_count; k++) {
+        struct lanes factors = {
+            {shares[k].parts[0] / sums.parts[0], shares[k].parts[1] / sums.parts[1]}};
+        float *out = head->out + k * size;
+        for (int i = 0; i < MIN(BLOCK, head->query_count - first); i++) {
+            float factor = factors.parts[i / LANES][i % LANES];
+#pragma omp simd
+            for (ptrdiff_t c = 0; c < size; c++)
+                out[c] += factor * rows[(first + i) * size + c];
+        }
+    }
+}
+
+static inline void attend_gradient(const struct attention *head, const float *gradient,
+                                   enum attention_input by) {
+    const int size = head->size, count = head->key_count;
+    struct lanes *block = (struct lanes *)head->scratch, *weights = block + size;
+    struct lanes *slopes = weights + count;
+    if (by != ATTENTION_QUERIES)
+        memset(head->out, 0, sizeof(float) * size * count);
+    for (int first = 0; first < head->query_count; first += BLOCK) {
+        load_block(block, head->queries, head, first);
+        multiply_block(weights, count, head->keys, size, 1, block, size);
+        struct lanes sums = weigh(weights, head, first);
+        if (by == ATTENTION_VALUES) {
+            add_to_keys(head, first, weights, sums, gradient);
+            continue;
+        }
+        load_block(block, gradient, head, first);
+        multiply_block(slopes, count, head->values, size, 1, block, size);
+        unweigh(slopes, weights, sums, head);
+        if (by == ATTENTION_KEYS) {
+            add_to_keys(head, first, slopes, sums, head->queries);
+        } else {
+            multiply_block(block, size, head->keys, 1, size, slopes, count);
+            store_results(head, first, block, sums);
+        }
     }
 }

@@ -4,22 +4,57 @@
 
 #include "engine/cpu/loops.h"
 
+static float dot(const float *a, const float *b, size_t size) {
+    return covariance(a, 0, b, 0, size) * (float)size;
+}
+
+// How much query `i` takes of each value.
+static void weigh(float *weights, const struct attention *head, ptrdiff_t i) {
+    const ptrdiff_t size = head->size;
+    float highest = -INFINITY, total = 0;
+    for (int k = 0; k < head->key_count; k++) {
+        weights[k] =
+            dot(head->queries + i * size, head->keys + k * size, size) / sqrtf((float)size);
+        weights[k] += head->bias ? head->bias[i * head->key_count + k] : 0;
+        highest = fmaxf(highest, weights[k]);
+    }
+    for (int k = 0; k < head->key_count; k++)
+        total += weights[k] = expf(weights[k] - highest);
+    for (int k = 0; k < head->key_count; k++)
+        weights[k] /= total;
+}
+
 static void attend(const struct attention *head) {
     const ptrdiff_t size = head->size;
     float *weights = head->scratch;
     for (int i = 0; i < head->query_count; i++) {
-        float highest = -INFINITY, total = 0;
-        for (int k = 0; k < head->key_count; k++) {
-            float mean = covariance(head->queries + i * size, 0, head->keys + k * size, 0, size);
-            weights[k] = mean * sqrtf((float)size);
-            highest = fmaxf(highest, weights[k]);
-        }
-        for (int k = 0; k < head->key_count; k++)
-            total += weights[k] = expf(weights[k] - highest);
-
+        weigh(weights, head, i);
         float *out = memset(head->out + i * size, 0, size * sizeof(float));
         for (int k = 0; k < head->key_count; k++)
-            add_scaled(out, head->values + k * size, weights[k] / total, size);
+            add_scaled(out, head->values + k * size, weights[k], size);
+    }
+}
+
+static void attend_gradient(const struct attention *head, const float *gradient,
+                            enum attention_input by) {
+    const ptrdiff_t size = head->size;
+    float *weights = head->scratch, *slopes = weights + head->key_count;
+    memset(head->out, 0,
+           sizeof(float) * size * (by == ATTENTION_QUERIES ? head->query_count : head->key_count));
+    for (int i = 0; i < head->query_count; i++, gradient += size) {
+        weigh(weights, head, i);
+        for (int k = 0; k < head->key_count; k++)
+            slopes[k] = dot(gradient, head->values + k * size, size);
+        float mean = dot(weights, slopes, head->key_count);
+        for (int k = 0; k < head->key_count; k++) {
+            float by_product = weights[k] * (slopes[k] - mean) / sqrtf((float)size);
+            if (by == ATTENTION_QUERIES)
+                add_scaled(head->out + i * size, head->keys + k * size, by_product, size);
+            else if (by == ATTENTION_KEYS)
+                add_scaled(head->out + k * size, head->queries + i * size, by_product, size);
+            else
+                add_scaled(head->out + k * size, gradient, weights[k], size);
+        }
     }
 }
 
@@ -50,7 +85,8 @@ bool kernels_have_vnni(void) {
 }
 
 struct kernels kernels_for(enum isa isa) {
-    struct kernels kernels = {.name = "c", .attend = attend, .attend_bf16 = attend};
+    struct kernels kernels = {
+        .name = "c", .attend = attend, .attend_bf16 = attend, .attend_gradient = attend_gradient};
     fill_with_loops(&kernels);
 #ifdef __x86_64__
     if (isa >= ISA_AVX2)

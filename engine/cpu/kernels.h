@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "engine/graph/graph.h"
+
 enum isa { ISA_C, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16 };
 
 // One output of a filter: a weighted sum of `count` neighbouring inputs.
@@ -19,7 +21,8 @@ struct attention {
     const float *queries, *keys, *values;
     float *out; // may be `queries`
     int query_count, key_count, size;
-    float *scratch; // attention_scratch_count() floats
+    float *scratch;    // attention_scratch_count() floats, and twice that for a gradient
+    const float *bias; // query_count x key_count, or NULL
 };
 
 enum { ATTENTION_MAX_BLOCK = 32 }; // the most queries that any kernel takes at once
@@ -55,6 +58,9 @@ struct kernels {
 
     void (*attend)(const struct attention *attention);
     void (*attend_bf16)(const struct attention *attention); // free to round what it multiplies
+    // Writes the gradient by the queries, keys or values to `out`, which is none of them.
+    void (*attend_gradient)(const struct attention *attention, const float *gradient,
+                            enum attention_input by);
 };
 
 // The best that this CPU runs. DNNL_MAX_CPU_ISA lowers it, as it does for oneDNN.

@@ -12,4 +12,5 @@ void kernels_fill_avx2(struct kernels *kernels) {
     kernels->name = "avx2";
     fill_with_loops(kernels);
     kernels->attend = kernels->attend_bf16 = attend;
+    kernels->attend_gradient = attend_gradient;
 }

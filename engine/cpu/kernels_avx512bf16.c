@@ -47,10 +47,10 @@ static void attend_bf16(const struct attention *head) {
     pair_rows((word *)values, (const word *)head->values, head->key_count, size);
 
     for (int first = 0; first < head->query_count; first += BLOCK) {
-        load_queries(block, head, first);
+        load_block(block, head->queries, head, first);
         pair_rows((word *)block, (word *)block, size, BLOCK);
         multiply_block(scores, head->key_count, keys, size_pairs, 1, block, size_pairs);
-        struct lanes sums = weigh(scores, head);
+        struct lanes sums = weigh(scores, head, first);
         pair_rows((word *)scores, (word *)scores, head->key_count, BLOCK);
         multiply_block(block, size, values, 1, size, scores, key_pairs);
         store_results(head, first, block, sums);

@@ -159,53 +159,27 @@ static size_t two_input_lines(const struct node *node) {
     return 2 * one_input_line(node);
 }
 
-// Copies one head's channels of one map into packed fp32 rows, and returns where they end.
-static float *pack_head(const struct call *call, int input, int item, int head, float *rows) {
-    struct shape shape = call->node->inputs[input]->shape;
-    size_t size = shape.channels / call->node->attention.heads, count = shape_positions(shape);
-    for (size_t i = 0; i < count; i++, rows += size) {
-        size_t first = (item * count + i) * shape.channels + head * size;
-        const float *row = call_read(call, input, first, size, rows);
-        if (row != rows)
-            memcpy(rows, row, size * sizeof(float));
-    }
-    return rows;
-}
-
-static void run_attention(const struct call *call) {
-    struct shape shape = call->node->shape;
-    int heads = call->node->attention.heads;
-    size_t size = shape.channels / heads, query_count = shape_positions(shape);
-    void (*attend)(const struct attention *) =
-        call->node->type == TYPE_F32 ? call->kernels->attend : call->kernels->attend_bf16;
-#pragma omp parallel for collapse(2)
-    for (int item = 0; item < shape.batch; item++) {
-        for (int head = 0; head < heads; head++) {
-            float *queries = call_scratch(call);
-            float *keys = pack_head(call, 0, item, head, queries);
-            float *values = pack_head(call, 1, item, head, keys);
-            attend(&(struct attention){
-                .queries = queries,
-                .keys = keys,
-                .values = values,
-                .out = queries,
-                .query_count = (int)query_count,
-                .key_count = (int)shape_positions(call->node->inputs[1]->shape),
-                .size = (int)size,
-                .scratch = pack_head(call, 2, item, head, values),
-            });
-            for (size_t i = 0; i < query_count; i++)
-                call_write(call, (item * query_count + i) * shape.channels + head * size, size,
-                           queries + i * size);
+// Copies the part that is `input` into the joined value, or for a gradient out of it.
+static void copy_part(const struct call *call, int input, size_t first_position) {
+    const struct node *node = call->node, *x = node->inputs[input];
+    bool joining = node->op == OP_CONCAT;
+    struct shape part = joining ? x->shape : node->shape, whole = joining ? node->shape : x->shape;
+    size_t total = shape_positions(part) * part.channels;
+    for (size_t item = 0; item < (size_t)part.batch; item++) {
+        size_t in_whole = (item * shape_positions(whole) + first_position) * whole.channels;
+        size_t from = joining ? item * total : in_whole, to = joining ? in_whole : item * total;
+        for (size_t done = 0; done < total; done += PIECE) {
+            float room[PIECE];
+            size_t count = MIN(total - done, PIECE);
+            call_write(call, to + done, count, call_read(call, input, from + done, count, room));
         }
     }
 }
 
-static size_t attention_scratch(const struct node *node) {
-    size_t size = node->shape.channels / node->attention.heads;
-    size_t key_count = shape_positions(node->inputs[1]->shape);
-    return (shape_positions(node->shape) + 2 * key_count) * size +
-           attention_scratch_count(key_count, size);
+static void run_concat(const struct call *call) {
+    copy_part(call, 0, call->node->concat.first_position);
+    if (call->node->op == OP_CONCAT)
+        copy_part(call, 1, shape_positions(call->node->inputs[0]->shape));
 }
 
 const struct cpu_operator *cpu_operator_for(enum op op) {
@@ -215,7 +189,7 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
     static const struct cpu_operator sum = {run_sum, one_input_line};
     static const struct cpu_operator layer_norm = {run_layer_norm, two_pieces};
     static const struct cpu_operator max_pool = {run_max_pool, two_input_lines};
-    static const struct cpu_operator attention = {run_attention, attention_scratch};
+    static const struct cpu_operator concat = {run_concat, NULL};
     static const struct cpu_operator *const operators[OP_COUNT] = {
         [OP_PIXELS] = &pixels,
         [OP_COPY] = &elementwise,
@@ -227,11 +201,14 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
         [OP_LAYER_NORM] = &layer_norm,
         [OP_MAX_POOL] = &max_pool,
         [OP_RESAMPLE] = &cpu_resample,
-        [OP_ATTENTION] = &attention,
+        [OP_ATTENTION] = &cpu_attention,
+        [OP_CONCAT] = &concat,
         [OP_SUM] = &sum,
         [OP_RELU_GRADIENT] = &elementwise,
         [OP_LAYER_NORM_GRADIENT] = &layer_norm,
         [OP_RESAMPLE_GRADIENT] = &cpu_resample_gradient,
+        [OP_ATTENTION_GRADIENT] = &cpu_attention,
+        [OP_CONCAT_GRADIENT] = &concat,
     };
     return operators[op];
 }

@@ -26,7 +26,7 @@ struct cpu_operator {
 // NULL where the operator is oneDNN's, or is no step.
 const struct cpu_operator *cpu_operator_for(enum op op);
 
-extern const struct cpu_operator cpu_resample, cpu_resample_gradient;
+extern const struct cpu_operator cpu_attention, cpu_resample, cpu_resample_gradient;
 
 // Below this many elements, waking a second thread costs more than it saves.
 enum { PARALLEL_MIN_COUNT = 1 << 16 };

@@ -106,6 +106,14 @@ struct node *graph_constant(struct graph *graph, struct shape shape, float **val
                   : graph_fail(graph, STATUS_NO_MEMORY, "out of memory");
 }
 
+struct node *graph_scalar(struct graph *graph, float value) {
+    float *values;
+    struct node *scalar = graph_constant(graph, (struct shape){1, 1, 1, 1}, &values);
+    if (!graph_failed(graph))
+        *values = value;
+    return scalar;
+}
+
 struct node *graph_pixels(struct graph *graph, struct node *bytes, const float mean[3],
                           const float deviation[3]) {
     assert(graph_failed(graph) || (bytes->type == TYPE_U8 && bytes->shape.channels == 3));
@@ -240,14 +248,29 @@ struct node *graph_resize(struct graph *graph, struct node *x, int height, int w
 }
 
 struct node *graph_attention(struct graph *graph, struct node *queries, struct node *keys,
-                             struct node *values, int heads) {
+                             struct node *values, struct node *bias, int heads) {
     struct shape shape = queries->shape;
     if (memcmp(&keys->shape, &values->shape, sizeof shape) != 0 ||
         keys->shape.batch != shape.batch || keys->shape.channels != shape.channels ||
         shape.channels % heads != 0)
         return mismatch(graph, "attention", shape, keys->shape);
+    if (bias &&
+        (bias->type != TYPE_F32 || (bias->shape.batch != 1 && bias->shape.batch != shape.batch) ||
+         shape_positions(bias->shape) != shape_positions(shape) ||
+         (size_t)bias->shape.channels != shape_positions(keys->shape)))
+        return mismatch(graph, "a bias of attention", keys->shape, bias->shape);
     struct node node = like(graph, OP_ATTENTION, queries, keys);
-    node.inputs[2] = values;
+    node.inputs[ATTENTION_VALUES] = values;
+    node.inputs[ATTENTION_BIAS] = bias;
     node.attention.heads = heads;
+    return graph_append(graph, node);
+}
+
+struct node *graph_concat(struct graph *graph, struct node *a, struct node *b) {
+    if (a->shape.batch != b->shape.batch || a->shape.channels != b->shape.channels)
+        return mismatch(graph, "a concatenation", a->shape, b->shape);
+    struct node node = like(graph, OP_CONCAT, a, b);
+    node.shape.height = 1;
+    node.shape.width = (int)(shape_positions(a->shape) + shape_positions(b->shape));
     return graph_append(graph, node);
 }

@@ -38,7 +38,8 @@ enum op {
     OP_CONV,       // see enum conv_input
     OP_MAX_POOL,   // (x)
     OP_RESAMPLE,   // (x, windows), the last optional
-    OP_ATTENTION,  // (queries, keys, values)
+    OP_ATTENTION,  // see enum attention_input
+    OP_CONCAT,     // (a, b)
 
     // What differentiation adds. Each takes the gradient of its operator's result first.
     OP_SUM,                  // (gradient), undoing a broadcast
@@ -47,11 +48,16 @@ enum op {
     OP_CONV_INPUT_GRADIENT,  // (gradient, kernel)
     OP_CONV_KERNEL_GRADIENT, // (gradient, x)
     OP_RESAMPLE_GRADIENT,    // (gradient, windows)
+    OP_ATTENTION_GRADIENT,   // (gradient, and attention's inputs)
+    OP_CONCAT_GRADIENT,      // (gradient)
     OP_COUNT,
 };
 
 // Only the first two are needed. The residual is the planner's to fill.
 enum conv_input { CONV_X, CONV_KERNEL, CONV_BIAS, CONV_GAIN, CONV_RESIDUAL, NODE_MAX_INPUTS };
+
+// The last is optional.
+enum attention_input { ATTENTION_QUERIES, ATTENTION_KEYS, ATTENTION_VALUES, ATTENTION_BIAS };
 
 enum { NO_PORT = -1 };
 
@@ -80,7 +86,11 @@ struct node {
         } resample;
         struct {
             int heads;
+            enum attention_input by; // of a gradient
         } attention;
+        struct {
+            size_t first_position; // of the part that a gradient is by
+        } concat;
     };
 };
 
@@ -120,6 +130,7 @@ struct node *graph_input_from(struct graph *graph, int port, const struct graph 
 struct node *graph_weight(struct graph *graph, const struct tensor *tensor);
 // Zeros that the graph owns, for the caller to fill through `values` unless the graph has failed.
 struct node *graph_constant(struct graph *graph, struct shape shape, float **values);
+struct node *graph_scalar(struct graph *graph, float value);
 
 // RGB bytes to (x / 255 - mean) / deviation.
 struct node *graph_pixels(struct graph *graph, struct node *bytes, const float mean[3],
@@ -157,9 +168,15 @@ struct node *graph_crop(struct graph *graph, struct node *x, struct node *window
 // The same filter, on each whole map of a batch.
 struct node *graph_resize(struct graph *graph, struct node *x, int height, int width);
 
-// softmax(queries . keys / sqrt(head size)) . values, over all positions of each map.
+// softmax(queries . keys / sqrt(head size) + bias) . values, over all positions of each map. The
+// heads share `bias`, which is NULL or [batch or 1, 1, queries, keys] in fp32, and has no gradient.
+// It is finite: ATTENTION_BLOCKED hides a key.
+#define ATTENTION_BLOCKED (-1e9f)
 struct node *graph_attention(struct graph *graph, struct node *queries, struct node *keys,
-                             struct node *values, int heads);
+                             struct node *values, struct node *bias, int heads);
+
+// The positions of `a` and then those of `b`, as a sequence.
+struct node *graph_concat(struct graph *graph, struct node *a, struct node *b);
 
 static inline size_t type_bytes(enum type type) {
     return type == TYPE_F32 ? 4 : type == TYPE_BF16 ? 2 : 1;

@@ -79,7 +79,7 @@ static struct node *attend(const struct scope *layer, const char *name, int head
     queries = layer_linear(&attention, "q_proj", queries, width);
     keys = layer_linear(&attention, "k_proj", keys, width);
     values = layer_linear(&attention, "v_proj", values, width);
-    struct node *y = graph_attention(layer->graph, queries, keys, values, heads);
+    struct node *y = graph_attention(layer->graph, queries, keys, values, NULL, heads);
     return graph_add(layer->graph, layer_linear(&attention, "out_proj", y, width), x);
 }
 

@@ -143,6 +143,7 @@ static void attend(const struct call *call, size_t queries, size_t keys, size_t 
     head.queries = in_place ? head.out : floats(call->trial, READ, queries * size);
     head.keys = floats(call->trial, READ, keys * size);
     head.values = floats(call->trial, READ, keys * size);
+    head.bias = in_place ? floats(call->trial, READ, queries * keys) : NULL;
     head.scratch = floats(call->trial, SCRATCH, attention_scratch_count(keys, size));
     (call->place == offsetof(struct kernels, attend) ? call->kernels.attend
                                                      : call->kernels.attend_bf16)(&head);
@@ -158,6 +159,19 @@ static void call_attend_by_keys(const struct call *call) {
 
 static void call_attend_by_size(const struct call *call) {
     attend(call, 3, 9, call->size, false);
+}
+
+static void call_attend_gradient(const struct call *call) {
+    const size_t queries = call->size, keys = 11, size = 5;
+    enum attention_input by = call->size % 3;
+    struct attention head = {
+        .query_count = (int)queries, .key_count = (int)keys, .size = (int)size};
+    head.out = floats(call->trial, WRITTEN, (by == ATTENTION_QUERIES ? queries : keys) * size);
+    head.queries = floats(call->trial, READ, queries * size);
+    head.keys = floats(call->trial, READ, keys * size);
+    head.values = floats(call->trial, READ, keys * size);
+    head.scratch = floats(call->trial, SCRATCH, 2 * attention_scratch_count(keys, size));
+    call->kernels.attend_gradient(&head, floats(call->trial, READ, queries * size), by);
 }
 
 #define KERNEL(name) #name, offsetof(struct kernels, name)
@@ -190,6 +204,7 @@ static const struct row {
     {KERNEL(attend_bf16), call_attend_by_queries, 0.06f},
     {KERNEL(attend_bf16), call_attend_by_keys, 0.06f},
     {KERNEL(attend_bf16), call_attend_by_size, 0.06f},
+    {KERNEL(attend_gradient), call_attend_gradient, 2e-4f},
 };
 
 // ---- The harness ----
@@ -272,7 +287,8 @@ Test(kernels, attend_to_scores_whose_exponential_overflows) {
     const float queries[] = {300, -300}, keys[] = {-5, 4, 5, 5}, values[] = {1, 2, 3, 5};
     for (enum isa isa = ISA_C; isa <= kernels_best_isa(); isa++) {
         float out[2], scratch[(4 + 1) * ATTENTION_MAX_BLOCK];
-        kernels_for(isa).attend(&(struct attention){queries, keys, values, out, 2, 4, 1, scratch});
+        kernels_for(isa).attend(
+            &(struct attention){queries, keys, values, out, 2, 4, 1, scratch, NULL});
         cr_expect_float_eq(out[0], 4, 1e-6);
         cr_expect_float_eq(out[1], 1, 1e-6);
     }

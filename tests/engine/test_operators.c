@@ -107,12 +107,20 @@ static struct node *crop(struct bench *bench, const int *sizes) {
                       0.5f / (float)sizes[2], sizes[0], sizes[1]);
 }
 
-// Sizes: queries, lines of three keys, heads, and the size of a head.
+// Sizes: queries, lines of three keys, heads, the size of a head, and the batch of a bias.
 static struct node *attention(struct bench *bench, const int *sizes) {
     struct shape shape = {2, sizes[1], 3, sizes[2] * sizes[3]};
     struct node *queries = values(bench, (struct shape){2, 1, sizes[0], shape.channels});
     struct node *keys = values(bench, shape);
-    return graph_attention(bench->graph, queries, keys, values(bench, shape), sizes[2]);
+    struct node *bias =
+        sizes[4] ? weight(bench, (struct shape){sizes[4], 1, sizes[0], 3 * sizes[1]}) : NULL;
+    return graph_attention(bench->graph, queries, keys, values(bench, shape), bias, sizes[2]);
+}
+
+static struct node *concat(struct bench *bench, const int *sizes) {
+    struct node *first = values(bench, map_of(sizes));
+    return graph_concat(bench->graph, first,
+                        weight(bench, (struct shape){2, 2, 3, first->shape.channels}));
 }
 
 #define CASE(build) #build, build
@@ -127,7 +135,7 @@ static const struct {
     {CASE(copy), {1}, true},
     {CASE(relu), {0}, true},
     {CASE(relu), {1}, true},
-    {CASE(sigmoid), {0}, false},
+    {CASE(sigmoid), {0}, true},
     {CASE(add_and_multiply), {1, 1, 1, 1}, true},
     {CASE(add_and_multiply), {0, 0, 0, 0}, true},
     {CASE(add_and_multiply), {0, 0, 0, 1}, true},
@@ -154,7 +162,11 @@ static const struct {
     {CASE(crop), {6, 9, 1}, true},
     {CASE(crop), {20, 3, 8}, true},
     {CASE(attention), {1, 1, 1, 1}, false},
-    {CASE(attention), {37, 7, 3, 8}, false},
+    {CASE(attention), {37, 7, 3, 8}, true},
+    {CASE(attention), {37, 2, 2, 5, 1}, true},
+    {CASE(attention), {3, 2, 2, 5, 2}, true},
+    {CASE(concat), {0}, true},
+    {CASE(concat), {1}, true},
 };
 
 static void check_all(enum type type, double tolerance) {

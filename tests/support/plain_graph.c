@@ -113,20 +113,61 @@ static double highest_in_window(const struct node *node, struct value x, struct 
     return highest;
 }
 
-static double attended(const struct node *node, const struct value *in, struct place to) {
-    int size = node->shape.channels / node->attention.heads, first = to.channel / size * size;
-    const double *query = at(in[0], to.item, to.y, to.x, first);
-    double sum = 0, total = 0;
-    for (int k = 0; k < (int)shape_positions(in[1].shape); k++) {
-        int y = k / in[1].shape.width, x = k % in[1].shape.width;
-        const double *key = at(in[1], to.item, y, x, first);
-        double score = 0;
-        for (int c = 0; c < size; c++)
-            score += query[c] * key[c] / sqrt(size);
-        total += exp(score);
-        sum += exp(score) * *at(in[2], to.item, y, x, to.channel);
+static double *row_of(struct value x, int item, int position) {
+    return at(x, item, position / x.shape.width, position % x.shape.width, 0);
+}
+
+static double dot(const double *a, const double *b, int first, int size) {
+    double sum = 0;
+    for (int c = first; c < first + size; c++)
+        sum += a[c] * b[c];
+    return sum;
+}
+
+// One head of one query, whose channels begin at `first`. It adds to `out`.
+static void attend_once(const struct node *node, const struct value *inputs, struct value out,
+                        int item, int i, int first) {
+    bool forward = node->op == OP_ATTENTION;
+    const struct value *in = inputs + !forward, bias = in[ATTENTION_BIAS];
+    int size = out.shape.channels / node->attention.heads, keys = (int)shape_positions(in[1].shape);
+    const double *query = row_of(in[0], item, i), *gradient = row_of(inputs[0], item, i);
+    double *weights = calloc(keys, sizeof(double)), total = 0, mean = 0;
+    for (int k = 0; k < keys; k++)
+        total += weights[k] = exp(dot(query, row_of(in[1], item, k), first, size) / sqrt(size) +
+                                  (bias.data ? row_of(bias, item, i)[k] : 0));
+    for (int k = 0; k < keys; k++)
+        mean += weights[k] / total * dot(gradient, row_of(in[2], item, k), first, size);
+    for (int k = 0; k < keys; k++) {
+        const double *key = row_of(in[1], item, k), *value = row_of(in[2], item, k);
+        double weight = weights[k] / total;
+        double by_product = weight * (dot(gradient, value, first, size) - mean) / sqrt(size);
+        for (int c = first; c < first + size; c++) {
+            if (forward)
+                row_of(out, item, i)[c] += weight * value[c];
+            else if (node->attention.by == ATTENTION_QUERIES)
+                row_of(out, item, i)[c] += by_product * key[c];
+            else if (node->attention.by == ATTENTION_KEYS)
+                row_of(out, item, k)[c] += by_product * query[c];
+            else
+                row_of(out, item, k)[c] += weight * gradient[c];
+        }
     }
-    return sum / total;
+    free(weights);
+}
+
+static void attend(const struct node *node, const struct value *in, struct value out) {
+    int size = out.shape.channels / node->attention.heads;
+    for (int item = 0; item < out.shape.batch; item++)
+        for (int i = 0; i < (int)shape_positions(in[0].shape); i++)
+            for (int first = 0; first < out.shape.channels; first += size)
+                attend_once(node, in, out, item, i, first);
+}
+
+static double joined(const struct node *node, const struct value *in, struct place to) {
+    int position = (int)node->concat.first_position + to.y * node->shape.width + to.x;
+    int in_first = (int)shape_positions(in[0].shape);
+    return position < in_first ? row_of(in[0], to.item, position)[to.channel]
+                               : row_of(in[1], to.item, position - in_first)[to.channel];
 }
 
 // Returns one over the deviation.
@@ -183,8 +224,9 @@ static double element(const struct node *node, const struct value *in, size_t i,
                (in[CONV_BIAS].data ? in[CONV_BIAS].data[to.channel] : 0);
     case OP_MAX_POOL:
         return highest_in_window(node, in[0], to);
-    case OP_ATTENTION:
-        return attended(node, in, to);
+    case OP_CONCAT:
+    case OP_CONCAT_GRADIENT:
+        return joined(node, in, to);
     default:
         return so_far;
     }
@@ -227,6 +269,8 @@ static void evaluate(const struct node *node, struct value *values) {
         resample(node, BY_INPUT, out, in[1], in[0]);
     else if (node->op == OP_LAYER_NORM || node->op == OP_LAYER_NORM_GRADIENT)
         normalise(node, in, out);
+    else if (node->op == OP_ATTENTION || node->op == OP_ATTENTION_GRADIENT)
+        attend(node, in, out);
     else if (node->op == OP_SUM)
         sum_into(out, in[0]);
     for (size_t i = 0; i < shape_count(out.shape); i++)

@@ -152,9 +152,22 @@ static struct node *resampling(const struct scope *scope) {
     return graph_resize(scope->graph, x, 11, 4);
 }
 
+static struct node *attention(const struct scope *scope) {
+    struct graph *graph = scope->graph;
+    struct node *queries = values(scope, "queries", (struct shape){2, 1, 3, 8});
+    struct node *keys =
+        graph_concat(graph, values(scope, "keys", (struct shape){2, 2, 2, 8}), queries);
+    float *bias;
+    struct node *biases = graph_constant(graph, (struct shape){1, 1, 3, 7}, &bias);
+    bias[1] = ATTENTION_BLOCKED;
+    bias[9] = 2;
+    struct node *y = values(scope, "values", keys->shape);
+    return graph_sigmoid(graph, graph_attention(graph, queries, keys, y, biases, 2));
+}
+
 Test(gradient, of_each_operator) {
-    network *const networks[] = {convolutions, broadcasts, shared_weights, norm_and_relu,
-                                 resampling};
+    network *const networks[] = {convolutions,  broadcasts, shared_weights,
+                                 norm_and_relu, resampling, attention};
     for (size_t i = 0; i < COUNT_OF(networks); i++)
         check(networks[i], "", 0.005);
 }
