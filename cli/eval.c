@@ -241,22 +241,6 @@ static bool read_call(struct evaluation *evaluation, struct status *status) {
            FAIL_MEMORY(status);
 }
 
-static bool load_set(struct evaluation *evaluation, struct status *status) {
-    const struct flags *flags = evaluation->flags;
-    struct video_set *videos = &evaluation->videos;
-    if (!video_set_load_folder(videos, flags->operand, status))
-        return false;
-    if (videos->kind != VIDEO_SET_NONE)
-        return true;
-    char file[PATH_MAX];
-    json_t *root = coco_file_load(flags->operand, file, status);
-    bool ok = root && video_set_read_json(videos, root, file, flags->images, status) &&
-              (videos->kind != VIDEO_SET_NONE ||
-               coco_set_read(&evaluation->set, root, file, flags->images, status));
-    json_decref(root);
-    return ok;
-}
-
 static enum exit_status evaluate(struct evaluation *evaluation, struct status *status) {
     const struct flags *flags = evaluation->flags;
     if (flags->results && (flags->out || flags->replay || flags->set.count > 0)) {
@@ -264,7 +248,8 @@ static enum exit_status evaluate(struct evaluation *evaluation, struct status *s
              "--results runs no model, so it takes no --out, --replay or --set");
         return EXIT_WRONG_CALL;
     }
-    if (!load_set(evaluation, status))
+    if (!video_set_or_stills_load(&evaluation->videos, &evaluation->set, flags->operand,
+                                  flags->images, status))
         return EXIT_FAILED;
     if (evaluation->videos.kind != VIDEO_SET_NONE)
         return eval_videos(flags, &evaluation->videos, status);

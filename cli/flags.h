@@ -65,7 +65,8 @@ struct flags {
 
     // train
     int64_t steps, batch, size, seed;
-    double learning_rate;
+    int learn; // enum train_part
+    double learning_rate, false_negatives, false_positives;
 
     // eval
     const char *results;

@@ -1,4 +1,4 @@
-// visd train: makes an adapter from labelled images.
+// visd train: makes an adapter from labelled images or videos.
 #include <signal.h>
 
 #include "base/log.h"
@@ -18,22 +18,27 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
         FAIL(status, STATUS_INVALID, "--size must be a multiple of %d", ENGINE_SIDE_STEP);
         return EXIT_WRONG_CALL;
     }
-    if (flags->steps == 0 && !flags->adapter) {
+    if (flags->steps == 0 && flags->learn == TRAIN_MASKS && !flags->adapter) {
         FAIL(status, STATUS_INVALID, "--steps 0 only calibrates, so it needs --adapter");
         return EXIT_WRONG_CALL;
     }
     char folder[PATH_MAX] = "";
     struct coco_set set = {0};
-    struct train_config config = {.engine = model_config(flags, folder),
+    struct video_set videos = {0};
+    struct train_config config = {.part = (enum train_part)flags->learn,
+                                  .engine = model_config(flags, folder),
                                   .set = &set,
+                                  .videos = &videos,
                                   .out_path = flags->out,
                                   .steps = flags->steps,
                                   .batch = (int)flags->batch,
                                   .side = (int)flags->size,
                                   .learning_rate = (float)flags->learning_rate,
+                                  .false_negatives = (float)flags->false_negatives,
+                                  .false_positives = (float)flags->false_positives,
                                   .seed = (uint64_t)flags->seed,
                                   .stop = &interrupted};
-    bool ok = coco_set_load(&set, flags->operand, flags->images, status) &&
+    bool ok = video_set_or_stills_load(&videos, &set, flags->operand, flags->images, status) &&
               model_locate(flags->model, folder, status);
     if (ok) {
         // A second signal ends the program at once.
@@ -45,6 +50,7 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
     if (ok)
         log_info("wrote %s; use it with --adapter", flags->out);
     coco_set_fini(&set);
+    video_set_fini(&videos);
     return ok ? EXIT_DONE : EXIT_FAILED;
 }
 
@@ -52,13 +58,14 @@ const struct command command_train = {
     .name = "train",
     .id = COMMAND_TRAIN,
     .operand = "DATASET",
-    .summary = "train an adapter on labelled images",
+    .summary = "train an adapter on labelled images or videos",
     .details =
-        "Trains the mask, quality and appearance heads on a frozen base, and calibrates scores\n"
-        "on images that it holds back. DATASET is a COCO instances file, or a folder with one.\n"
+        "Trains one part of an adapter on a frozen base, and keeps its other parts. DATASET is a\n"
+        "COCO instances file, or a folder with one; for tracks, also a set of videos with masks.\n"
         "A checkpoint is kept beside --out; after Ctrl-C or a crash, the same call resumes.\n",
     .examples =
         "  visd train coco/instances.json --images coco/images --out heads.safetensors\n"
-        "  visd train my-set --adapter heads.safetensors --steps 2000 --learning-rate 0.0003\n",
+        "  visd train my-set --adapter heads.safetensors --steps 2000 --learning-rate 0.0003\n"
+        "  visd train ytvis/train.json --learn tracks --out tracks.safetensors\n",
     .run = run,
 };

@@ -190,13 +190,24 @@ bool tensors_save(const struct tensors *tensors, const char *path, struct status
     return ok;
 }
 
-void tensors_fini(struct tensors *tensors) {
+void tensors_remove(struct tensors *tensors, const char *prefix) {
+    int kept = 0;
     for (int i = 0; i < tensors->count; i++) {
-        if (tensors->items[i]->writable)
-            free(tensors->items[i]->data);
-        free(tensors->items[i]->name);
-        free(tensors->items[i]);
+        struct tensor *tensor = tensors->items[i];
+        if (strncmp(tensor->name, prefix, strlen(prefix)) != 0) {
+            tensors->items[kept++] = tensor;
+            continue;
+        }
+        if (tensor->writable)
+            free(tensor->data);
+        free(tensor->name);
+        free(tensor);
     }
+    tensors->count = kept;
+}
+
+void tensors_fini(struct tensors *tensors) {
+    tensors_remove(tensors, "");
     free(tensors->items);
     json_decref(tensors->metadata);
     if (tensors->mapping)

@@ -38,6 +38,8 @@ void tensors_fini(struct tensors *tensors);
 struct tensor *tensors_find(const struct tensors *tensors, const char *name);
 // Adds a tensor of zeros. NULL when out of memory.
 struct tensor *tensors_add(struct tensors *tensors, const char *name, int rank, const int *dims);
+// Drops the tensors whose names begin with `prefix`.
+void tensors_remove(struct tensors *tensors, const char *prefix);
 
 // "" where there is no such entry.
 const char *tensors_note(const struct tensors *tensors, const char *key);

@@ -180,6 +180,27 @@ int video_set_class_of(const struct video_set *set, const char *label) {
     return is_same_name(label, "car") && labels_cars(set) ? VIDEO_CLASS_CAR : -1;
 }
 
+const char *video_set_label_of(const struct video_set *set, int class_id) {
+    if (set->kind == VIDEO_SET_YTVIS)
+        return set->catalog.categories[coco_set_find_category(&set->catalog, class_id)].name;
+    return class_id == VIDEO_CLASS_PERSON ? "person" : class_id == VIDEO_CLASS_CAR ? "car" : NULL;
+}
+
+bool video_set_or_stills_load(struct video_set *videos, struct coco_set *stills, const char *path,
+                              const char *image_folder, struct status *status) {
+    if (!video_set_load_folder(videos, path, status))
+        return false;
+    if (videos->kind != VIDEO_SET_NONE)
+        return true;
+    char file[PATH_MAX];
+    json_t *root = coco_file_load(path, file, status);
+    bool ok =
+        root && video_set_read_json(videos, root, file, image_folder, status) &&
+        (videos->kind != VIDEO_SET_NONE || coco_set_read(stills, root, file, image_folder, status));
+    json_decref(root);
+    return ok;
+}
+
 void video_set_fini(struct video_set *set) {
     for (int i = 0; i < set->video_count; i++) {
         struct labelled_video *video = &set->videos[i];

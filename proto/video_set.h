@@ -41,6 +41,10 @@ bool video_set_load_folder(struct video_set *set, const char *path, struct statu
 bool video_set_read_json(struct video_set *set, const json_t *root, const char *file,
                          const char *image_folder, struct status *status);
 
+// Reads any labelled set, into whichever of the two zeroed structs fits it.
+bool video_set_or_stills_load(struct video_set *videos, struct coco_set *stills, const char *path,
+                              const char *image_folder, struct status *status);
+
 // Fills each video's `found` from results in the set's own format.
 bool video_set_load_results(struct video_set *set, const char *path, struct status *status);
 
@@ -49,5 +53,7 @@ void video_set_thin(struct video_set *set, int every);
 
 // The set's class for one of a model's labels, or -1 if the set does not label such objects.
 int video_set_class_of(const struct video_set *set, const char *label);
+// The name of a class that the set labels, or NULL if it has no classes.
+const char *video_set_label_of(const struct video_set *set, int class_id);
 
 void video_set_fini(struct video_set *set);

@@ -1,4 +1,4 @@
-// Trains an adapter's heads on a frozen base, calibrates its scores, and writes it.
+// Trains one part of an adapter on a frozen base, and writes it with the other parts as they were.
 //
 // The result depends on the settings and the type of CPU, and not on where the run was interrupted.
 #pragma once
@@ -6,18 +6,23 @@
 #include <stdatomic.h>
 
 #include "engine/engine.h"
-#include "proto/coco.h"
+#include "proto/video_set.h"
 
 enum { TRAIN_MAX_BATCH = 32 };
 
+enum train_part { TRAIN_MASKS, TRAIN_TRACKS }; // as --learn lists them
+
 struct train_config {
+    enum train_part part;
     struct engine_config engine; // its adapter, if any, is where the heads start from
-    const struct coco_set *set;
+    const struct coco_set *set;  // one of these two is empty
+    const struct video_set *videos;
     const char *out_path; // the checkpoint is this and ".checkpoint"; one found there is resumed
     int64_t steps;
-    int batch; // images a step, each seen in two views
+    int batch; // examples a step
     int side;  // of a view, in pixels
     float learning_rate;
+    float false_negatives, false_positives; // the chance of each, for each track
     uint64_t seed;
     const atomic_bool *stop; // once set, the run saves a checkpoint and fails
 };

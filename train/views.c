@@ -16,14 +16,11 @@ static const float GOOD_IOU = 0.5f, NEAR_IOU = 0.1f;
 static const float LEAST_SPARE_PROBABILITY = 0.25f; // of a query that is no object's best
 
 struct views {
-    struct views_config config;
+    struct classroom *classroom;
     struct program *encode, *decode;
     struct workspace *workspaces; // by thread
     int *turns;                   // an epoch: indexes of images, shuffled
     int turn_count;
-    struct view *ring; // two for each pair
-    int ring_pairs;
-    int64_t made; // pairs before this one have been made
 };
 
 bool labelled_image_load(const struct coco_image *labels, struct image *image,
@@ -41,16 +38,15 @@ bool labelled_image_load(const struct coco_image *labels, struct image *image,
     return false;
 }
 
-// Most of the image, a little stretched, in whole pixels.
-static struct box choose_window(const struct coco_image *image, struct random *random) {
-    float full_width = (float)image->width, full_height = (float)image->height;
+struct box view_choose_window(int image_width, int image_height, struct random *random) {
+    float full_width = (float)image_width, full_height = (float)image_height;
     float side = sqrtf(full_width * full_height) * random_uniform(random, 0.65f, 1.1f);
     float stretch = expf(random_uniform(random, -0.12f, 0.12f));
     float limit = 1.35f * fminf(full_width, full_height);
     int width = (int)CLAMP(side * stretch, 1, fminf(full_width, limit));
     int height = (int)CLAMP(side / stretch, 1, fminf(full_height, limit));
-    int left = random_below(random, image->width - width + 1);
-    int top = random_below(random, image->height - height + 1);
+    int left = random_below(random, image_width - width + 1);
+    int top = random_below(random, image_height - height + 1);
     return (struct box){(float)left, (float)top, (float)(left + width), (float)(top + height)};
 }
 
@@ -79,7 +75,8 @@ static void cut(const struct view *view, const struct image *image, struct image
 
 static bool draw(struct view *view, int side, struct random *random, struct image *picture,
                  struct status *status) {
-    struct box window = view->window = choose_window(view->image, random);
+    struct box window = view->window =
+        view_choose_window(view->image->width, view->image->height, random);
     view->mirrored = random_below(random, 2);
     struct image image = {0}, part = {0};
     bool ok = labelled_image_load(view->image, &image, status) &&
@@ -117,7 +114,7 @@ static struct box visible_part(const struct view *view, const struct rle *mask, 
 // as a person and a coat may, the label decides.
 static void pair_with_objects(const struct views *views, struct view *view,
                               const struct detection *detections, int count, float *fits) {
-    const struct coco_set *set = views->config.set;
+    const struct coco_set *set = views->classroom->config->set;
     for (int k = 0; k < view->image->annotation_count; k++) {
         const struct coco_annotation *truth = &view->image->annotations[k];
         const char *name = set->categories[coco_set_find_category(set, truth->category_id)].name;
@@ -125,7 +122,7 @@ static void pair_with_objects(const struct views *views, struct view *view,
         struct box box = visible_part(view, &truth->mask, &area);
         for (int i = 0; i < count && !truth->crowd; i++) {
             float iou = box_iou(box, detections[i].box);
-            const char *label = views->config.model->classes[detections[i].class_index].label;
+            const char *label = views->classroom->model.classes[detections[i].class_index].label;
             float fit = iou * (strcasecmp(label, name) == 0 ? 1 : 0.6f);
             if (iou < NEAR_IOU || fit <= fits[i])
                 continue;
@@ -138,7 +135,7 @@ static void pair_with_objects(const struct views *views, struct view *view,
 }
 
 static bool find_examples(const struct views *views, struct view *view, struct status *status) {
-    const struct model *model = views->config.model;
+    const struct model *model = &views->classroom->model;
     struct detection *detections = calloc(model->config.queries, sizeof *detections);
     float *fits = calloc(model->config.queries, sizeof *fits);
     if (!view->examples)
@@ -146,7 +143,8 @@ static bool find_examples(const struct views *views, struct view *view, struct s
     bool ok = detections && fits && view->examples;
     int count = !ok ? 0
                     : scores_detect(model, view->ports[PORT_CLASSES], view->ports[PORT_BOXES],
-                                    views->config.side * views->config.side, detections);
+                                    views->classroom->config->side * views->classroom->config->side,
+                                    detections);
     for (int i = 0; i < count; i++)
         view->examples[i] =
             (struct example){.query = detections[i].query, .box = detections[i].box};
@@ -167,15 +165,16 @@ static bool find_examples(const struct views *views, struct view *view, struct s
     return ok || FAIL_MEMORY(status);
 }
 
-static bool make_view(struct views *views, int64_t number, struct workspace *workspace,
+static bool make_view(const struct views *views, int64_t number, struct view *view,
                       struct status *status) {
-    struct view *view = &views->ring[number % (2L * views->ring_pairs)];
-    struct random random = random_fork(views->config.seed, number);
-    view->image = &views->config.set->images[views->turns[number / 2 % views->turn_count]];
+    struct workspace *workspace = &views->workspaces[omp_get_thread_num()];
+    struct random random = random_fork(views->classroom->example_seed, number);
+    view->image =
+        &views->classroom->config->set->images[views->turns[number / 2 % views->turn_count]];
 
     const struct program *const steps[] = {views->encode, views->decode};
     struct image picture = {0};
-    bool ok = draw(view, views->config.side, &random, &picture, status) &&
+    bool ok = draw(view, views->classroom->config->side, &random, &picture, status) &&
               program_place_outputs(steps, COUNT_OF(steps), &view->memory, view->ports, status);
     view->ports[PORT_IMAGE] = picture.pixels;
     ok = ok && program_run(views->encode, PASS_FORWARD, workspace, view->ports, status) &&
@@ -185,30 +184,15 @@ static bool make_view(struct views *views, int64_t number, struct workspace *wor
     return ok;
 }
 
-bool views_advance(struct views *views, int64_t first, struct status *status) {
-    if (views->made >= first + views->config.pair_count)
-        return true;
-    int64_t begin = MAX(views->made, first), end = first + views->ring_pairs;
-    bool ok = true;
-#pragma omp parallel for schedule(dynamic) num_threads(views->config.threads)
-    for (int64_t number = 2 * begin; number < 2 * end; number++) {
-        struct status cause;
-        bool going;
-#pragma omp atomic read
-        going = ok;
-        if (going && !make_view(views, number, &views->workspaces[omp_get_thread_num()], &cause)) {
-#pragma omp critical
-            *status = cause;
-#pragma omp atomic write
-            ok = false;
-        }
-    }
-    views->made = end;
-    return ok;
+bool views_make_pair(const struct views *views, int64_t number, struct view pair[2],
+                     struct status *status) {
+    return make_view(views, 2 * number, &pair[0], status) &&
+           make_view(views, 2 * number + 1, &pair[1], status);
 }
 
-const struct view *views_pair(const struct views *views, int64_t number) {
-    return &views->ring[2 * (number % views->ring_pairs)];
+void view_fini(struct view *view) {
+    workspace_fini(&view->memory);
+    free(view->examples);
 }
 
 const struct graph *views_graph(const struct views *views) {
@@ -216,13 +200,13 @@ const struct graph *views_graph(const struct views *views) {
 }
 
 static bool plan_epoch(struct views *views, struct status *status) {
-    const struct coco_set *set = views->config.set;
+    const struct coco_set *set = views->classroom->config->set;
     if (!(views->turns = calloc((size_t)set->image_count * MAX_TURNS + 1, sizeof *views->turns)))
         return FAIL_MEMORY(status);
-    struct random random = {views->config.seed};
+    struct random random = {views->classroom->example_seed};
     for (int i = 0; i < set->image_count; i++) {
         int objects = 0;
-        for (int k = 0; k < set->images[i].annotation_count && !views->config.held_back[i]; k++)
+        for (int k = 0; k < set->images[i].annotation_count && !views->classroom->held_back[i]; k++)
             objects += !set->images[i].annotations[k].crowd;
         for (int turn = 0; turn < MAX_TURNS && turn * OBJECTS_PER_TURN < objects; turn++) {
             int place = random_below(&random, ++views->turn_count);
@@ -235,23 +219,21 @@ static bool plan_epoch(struct views *views, struct status *status) {
 }
 
 static bool prepare(struct views *views, struct status *status) {
-    const struct views_config *config = &views->config;
-    views->ring_pairs = config->pair_count + 2 * config->threads; // made in bursts, on all threads
-    views->ring = calloc(views->ring_pairs, 2 * sizeof *views->ring);
-    views->workspaces = calloc(config->threads, sizeof *views->workspaces);
-    if (!views->ring || !views->workspaces)
+    struct classroom *classroom = views->classroom;
+    int side = classroom->config->side;
+    if (!(views->workspaces = calloc(classroom->config->engine.threads, sizeof *views->workspaces)))
         return FAIL_MEMORY(status);
-    struct graph *encode = model_encode_graph(config->model, config->side, config->side, true);
-    return (views->encode = program_create(config->cpu, encode, 1, status)) &&
-           (views->decode = program_create(config->cpu, model_decode_graph(config->model, encode),
-                                           1, status)) &&
+    struct graph *encode = model_encode_graph(&classroom->model, side, side, true);
+    return (views->encode = program_create(classroom->cpu, encode, 1, status)) &&
+           (views->decode = program_create(
+                classroom->cpu, model_decode_graph(&classroom->model, encode), 1, status)) &&
            plan_epoch(views, status);
 }
 
-struct views *views_create(const struct views_config *config, struct status *status) {
+struct views *views_create(struct classroom *classroom, struct status *status) {
     struct views *views = calloc(1, sizeof *views);
     if (views)
-        views->config = *config;
+        views->classroom = classroom;
     if (views ? prepare(views, status) : FAIL_MEMORY(status))
         return views;
     views_destroy(views);
@@ -261,16 +243,11 @@ struct views *views_create(const struct views_config *config, struct status *sta
 void views_destroy(struct views *views) {
     if (!views)
         return;
-    for (int i = 0; views->ring && i < 2 * views->ring_pairs; i++) {
-        workspace_fini(&views->ring[i].memory);
-        free(views->ring[i].examples);
-    }
-    for (int i = 0; views->workspaces && i < views->config.threads; i++)
+    for (int i = 0; views->workspaces && i < views->classroom->config->engine.threads; i++)
         workspace_fini(&views->workspaces[i]);
     program_destroy(views->decode);
     program_destroy(views->encode);
     free(views->workspaces);
-    free(views->ring);
     free(views->turns);
     free(views);
 }

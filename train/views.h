@@ -1,13 +1,10 @@
 // What the heads learn from: augmented views of labelled images, as the frozen base sees them.
 //
 // Views come in pairs of one image, so that the embedding has two looks at each object. Pair n
-// depends only on the seed and on n, so a resumed run sees what an unbroken one would. The base
-// costs three times what the heads do, so the latest pairs are kept and each is used several times.
+// depends only on the seed and on n, so a resumed run sees what an unbroken one would.
 #pragma once
 
-#include "engine/cpu/program.h"
-#include "engine/models/model.h"
-#include "proto/coco.h"
+#include "train/course.h"
 
 // One query of a view, and the object that it is nearest to.
 struct example {
@@ -28,29 +25,21 @@ struct view {
     struct workspace memory;
 };
 
-struct views_config {
-    struct cpu *cpu;
-    struct model *model;
-    const struct coco_set *set;
-    const bool *held_back; // by image; these are never shown
-    uint64_t seed;
-    int side;       // of a view, in pixels
-    int pair_count; // how many are kept
-    int threads;
-};
-
 struct views;
 
-struct views *views_create(const struct views_config *config, struct status *status);
+struct views *views_create(struct classroom *classroom, struct status *status);
 void views_destroy(struct views *views);
 
 // The graph whose outputs fill a view's ports.
 const struct graph *views_graph(const struct views *views);
 
-// Makes the pairs from `first` to first + pair_count - 1 ready. `first` never falls.
-bool views_advance(struct views *views, int64_t first, struct status *status);
-// Two views.
-const struct view *views_pair(const struct views *views, int64_t number);
+// Overwrites two views, which are zeroed or were made before. For each of OpenMP's threads.
+bool views_make_pair(const struct views *views, int64_t number, struct view pair[2],
+                     struct status *status);
+void view_fini(struct view *view);
+
+// Most of an image, a little stretched, in whole pixels.
+struct box view_choose_window(int image_width, int image_height, struct random *random);
 
 // The share of each of the mask's cells, over `window` of the view, that `truth` covers.
 bool view_draw_truth(const struct view *view, const struct rle *truth, struct box window,
