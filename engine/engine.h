@@ -74,6 +74,7 @@ struct engine_job {
     const struct track_query *tracks;
     int track_count;
     float min_track_score;
+    bool tracks_answer_alone; // none adopts the answer of a static query; see models/detr_tracks.h
 
     // The result.
     struct status status;       // STATUS_OK, or why this frame alone failed

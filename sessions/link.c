@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#include "sessions/assign.h"
+#include "base/assign.h"
 #include "sessions/camera_motion.h"
 
 // A track starts at min_score. Weak instances, down to the first share of that, see it through a

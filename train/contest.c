@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "sessions/assign.h"
+#include "base/assign.h"
 
 enum { MAX_CELLS = 1 << 26 };
 

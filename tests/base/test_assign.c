@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
+#include "base/assign.h"
 #include "base/macros.h"
 #include "base/random.h"
-#include "sessions/assign.h"
 
 TestSuite(assign, .timeout = 60);
 

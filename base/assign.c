@@ -1,7 +1,7 @@
 // The Hungarian method by shortest augmenting paths. The shorter side plays the bidders, so that
 // each one gets an item; a forbidden pair costs as much as staying alone, and is dropped at the
 // end.
-#include "sessions/assign.h"
+#include "base/assign.h"
 
 #include <math.h>
 #include <stdlib.h>
