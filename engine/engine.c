@@ -11,8 +11,6 @@
 
 enum { MAX_RUNNERS = 16, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
 
-static const float DEFAULT_MIN_SCORE = 0.6f;
-
 struct engine {
     struct engine_info info;
     char *name;
@@ -30,8 +28,8 @@ static void free_lanes(struct engine *engine) {
 }
 
 // The result holds until the next call.
-static const struct runner *runner_for(struct engine *engine, int width, int height,
-                                       struct status *status) {
+static struct runner *runner_for(struct engine *engine, int width, int height,
+                                 struct status *status) {
     struct runner *cache = engine->runners, wanted;
     int place = 0;
     while (place < engine->runner_count &&
@@ -61,8 +59,8 @@ static const struct runner *runner_for(struct engine *engine, int width, int hei
 
 static bool load(struct engine *engine, const struct engine_config *config, struct status *status) {
     struct model *model = &engine->model;
-    if (!model_set_precision(model, config->precision, status) ||
-        !model_load_base(model, config->model_folder, status) ||
+    if (!model_load_base(model, config->model_folder, status) ||
+        !model_set_precision(model, config->precision, status) ||
         !model_load_adapter(model, config->adapter_path, status) ||
         !(engine->cpu = cpu_create(status)))
         return false;
@@ -83,7 +81,8 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
                                         .batch_size = config->threads,
                                         .classes = model->classes,
                                         .class_count = model->class_count,
-                                        .min_score = DEFAULT_MIN_SCORE};
+                                        .min_score = model->family->min_score,
+                                        .has_track_queries = model->has_track_queries};
 
     // This checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
     return runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
@@ -127,7 +126,7 @@ static int count_abreast(const struct engine *engine, struct engine_job *const *
 void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
     for (int done = 0; done < count;) {
         struct engine_job *first = jobs[done];
-        const struct runner *runner =
+        struct runner *runner =
             runner_for(engine, first->image->width, first->image->height, &first->status);
         int abreast = runner ? count_abreast(engine, jobs + done, count - done) : 1;
         if (runner)

@@ -1,47 +1,54 @@
-// Objects are described one at a time, side by side. The heads' work then stays in a core's cache,
-// one plan serves any number of objects, and no object's mask depends on the others.
+// Chosen queries are described in groups of a fixed size, side by side, so one plan serves any
+// number of objects.
 #include "engine/runner.h"
 
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
-// A query gets a mask if its box alone scores a share of what is asked. A mask can raise a low
-// score severalfold, and a fair one by less: on held-back images this loses about 2% of the
-// instances.
-static float least_box_score(float min_score) {
-    return min_score * fminf(0.35f + min_score, 0.6f);
+enum { MAX_GROUP = 32 };
+
+static int slots_of(int bucket) {
+    return bucket > 0 ? 4 << bucket : 0;
 }
 
-static bool find_score_weights(const struct model *model, const char *name, size_t count,
-                               const float **weights, struct status *status) {
-    const struct tensor *tensor = tensors_find(&model->adapter, name);
-    *weights = tensor && tensor->count == count ? tensor->data : NULL;
-    return *weights || FAIL(status, STATUS_INVALID, "%s: tensor %s is missing or has a wrong shape",
-                            model->adapter_file, name);
+static int bucket_of(int track_count) {
+    int bucket = 0;
+    while (slots_of(bucket) < track_count)
+        bucket++;
+    return bucket;
+}
+
+static bool plan_decode(struct runner *runner, int track_count, struct status *status) {
+    if (track_count > (runner->model->has_track_queries ? RUNNER_MAX_TRACKS : 0))
+        return FAIL(status, STATUS_UNSUPPORTED, "this model cannot take %d track queries",
+                    track_count);
+    int bucket = bucket_of(track_count);
+    if (!runner->decode[bucket]) {
+        struct graph *graph =
+            model_decode_graph(runner->model, program_graph(runner->encode), slots_of(bucket));
+        runner->decode[bucket] = program_create(runner->cpu, graph, runner->threads, status);
+    }
+    return runner->decode[bucket] != NULL;
 }
 
 bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, int width, int height,
                  int threads, struct status *status) {
-    *runner = (struct runner){.model = model, .width = width, .height = height, .threads = threads};
+    *runner = (struct runner){
+        .cpu = cpu, .model = model, .width = width, .height = height, .threads = threads};
     runner->encode =
         program_create(cpu, model_encode_graph(model, width, height, false), threads, status);
-    if (!runner->encode)
+    if (!runner->encode || !plan_decode(runner, 0, status))
         return false;
-    const struct graph *encode = program_graph(runner->encode);
-    runner->decode = program_create(cpu, model_decode_graph(model, encode), threads, status);
-    if (!runner->decode)
-        return false;
-    runner->describe = program_create(cpu, model_describe_graph(model, encode, 1, NULL), 1, status);
-    return runner->describe &&
-           find_score_weights(model, SCORES_BOX_TENSOR, CUE_BOX_COUNT, &runner->box_weights,
-                              status) &&
-           find_score_weights(model, SCORES_MASK_TENSOR, CUE_COUNT, &runner->mask_weights, status);
+    struct graph *describe =
+        model_describe_graph(model, program_graph(runner->encode), model->family->group, NULL);
+    return (runner->describe = program_create(cpu, describe, 1, status)) != NULL;
 }
 
 void runner_fini(struct runner *runner) {
     program_destroy(runner->describe);
-    program_destroy(runner->decode);
+    for (int i = 0; i < RUNNER_BUCKETS; i++)
+        program_destroy(runner->decode[i]);
     program_destroy(runner->encode);
     *runner = (struct runner){0};
 }
@@ -53,61 +60,96 @@ void lane_fini(struct lane *lane) {
     lane->chosen = NULL;
 }
 
-static void choose(const struct runner *runner, struct lane *lane, const struct engine_job *job) {
-    int found = scores_detect(runner->model, lane->ports[PORT_CLASSES], lane->ports[PORT_BOXES],
-                              runner->width * runner->height, lane->chosen);
-    lane->chosen_count = 0;
-    for (const struct detection *next = lane->chosen; next < lane->chosen + found; next++) {
-        float score = scores_apply(runner->box_weights, next->cues, CUE_BOX_COUNT);
-        if (score >= least_box_score(job->min_score) &&
-            (!job->wanted || job->wanted[next->class_index]))
-            lane->chosen[lane->chosen_count++] = *next;
+// Points the tracks' ports into one block, which the caller frees. NULL when out of memory.
+static float *lay_out_tracks(const struct model *model, const struct engine_job *job, int slots,
+                             void **ports) {
+    size_t width = model->config.width, rows = model->config.queries + slots;
+    float *blanks = calloc(rows + slots * (width + 4), sizeof(float));
+    if (!blanks)
+        return NULL;
+    float *queries = blanks + rows;
+    struct box *boxes = (struct box *)(queries + slots * width);
+    for (int i = 0; i < job->track_count; i++) {
+        memcpy(queries + i * width, job->tracks[i].values, width * sizeof(float));
+        boxes[i] = job->tracks[i].box;
     }
+    for (size_t row = model->config.queries + job->track_count; row < rows; row++)
+        blanks[row] = ATTENTION_BLOCKED;
+    ports[PORT_TRACKS] = queries;
+    ports[PORT_TRACK_BOXES] = boxes;
+    return ports[PORT_BLANKS] = blanks;
 }
 
 static void detect(const struct runner *runner, struct lane *lane, struct engine_job *job) {
     struct status *status = &job->status;
-    const struct program *const steps[] = {runner->encode, runner->decode};
-    if (!lane->chosen)
-        lane->chosen = calloc(runner->model->config.queries, sizeof *lane->chosen);
+    if (status->code != STATUS_OK)
+        return;
+    const struct model *model = runner->model;
+    int bucket = bucket_of(job->track_count);
+    const struct program *const steps[] = {runner->encode, runner->decode[bucket]};
+    free(lane->chosen);
+    lane->chosen = calloc(model->config.queries + job->track_count, sizeof *lane->chosen);
+    float *tracks = lay_out_tracks(model, job, slots_of(bucket), lane->ports);
     lane->ports[PORT_IMAGE] = job->image->pixels;
-    if ((lane->chosen || FAIL_MEMORY(status)) &&
+    if (((lane->chosen && tracks) || FAIL_MEMORY(status)) &&
         program_place_outputs(steps, COUNT_OF(steps), &lane->passed, lane->ports, status) &&
-        program_run(runner->encode, PASS_FORWARD, &lane->workspace, lane->ports, status) &&
-        program_run(runner->decode, PASS_FORWARD, &lane->workspace, lane->ports, status))
-        choose(runner, lane, job);
+        program_run(steps[0], PASS_FORWARD, &lane->workspace, lane->ports, status) &&
+        program_run(steps[1], PASS_FORWARD, &lane->workspace, lane->ports, status))
+        lane->chosen_count = model->family->choose(model, job, lane->ports, lane->chosen);
+    free(tracks);
 }
 
-static void normalise(float *vector, int count) {
+static void normalise(float *out, const float *vector, int count) {
     float square = 0;
     for (int i = 0; i < count; i++)
         square += vector[i] * vector[i];
     for (int i = 0; i < count; i++)
-        vector[i] /= sqrtf(square) + 1e-12f;
+        out[i] = vector[i] / (sqrtf(square) + 1e-12f);
 }
 
-static bool describe(const struct runner *runner, struct lane *lane, void *const *frame_ports,
-                     const struct detection *detection, struct instance *instance, float *logits,
-                     struct status *status) {
-    *instance = (struct instance){
-        .class_index = detection->class_index,
-        .box = detection->box,
-        .mask = {heads_window(detection->box), HEADS_MASK_SIDE, HEADS_MASK_SIDE, logits}};
-    float quality = 0, *queries = frame_ports[PORT_QUERIES];
+static struct shape mask_shape(const struct runner *runner) {
+    return graph_port(program_graph(runner->describe), PORT_LOGITS)->shape;
+}
+
+// Describes the group that begins at the frame's chosen query `first`.
+static bool describe(const struct runner *runner, struct lane *lane, const struct lane *frame,
+                     int first, struct engine_job *job, struct status *status) {
+    const struct model *model = runner->model;
+    const struct detection *detections = frame->chosen + first;
+    int count = MIN(model->family->group, frame->chosen_count - first);
+    struct shape shape = mask_shape(runner);
+    size_t width = model->config.width, cells = shape_positions(shape);
+
+    float chosen[MAX_GROUP * ENGINE_QUERY_SIZE], embeddings[MAX_GROUP][ENGINE_EMBEDDING_SIZE];
+    float qualities[MAX_GROUP] = {0}, *logits = job->logits + first * cells;
+    struct box windows[MAX_GROUP];
+    for (int i = 0; i < model->family->group; i++) {
+        const struct detection *detection = &detections[MIN(i, count - 1)];
+        const float *queries = frame->ports[PORT_QUERIES];
+        memcpy(chosen + i * width, queries + detection->query * width, width * sizeof(float));
+        windows[i] = detection->window;
+    }
     void *ports[PORT_COUNT];
-    memcpy(ports, frame_ports, sizeof ports);
-    ports[PORT_WINDOWS] = &instance->mask.window;
-    ports[PORT_CHOSEN] = queries + (ptrdiff_t)detection->query * runner->model->config.width;
+    memcpy(ports, frame->ports, sizeof ports);
+    ports[PORT_CHOSEN] = chosen;
+    ports[PORT_WINDOWS] = windows;
     ports[PORT_LOGITS] = logits;
-    ports[PORT_QUALITY] = &quality;
-    ports[PORT_EMBEDDING] = instance->embedding;
+    ports[PORT_QUALITY] = qualities;
+    ports[PORT_EMBEDDING] = embeddings;
     if (!program_run(runner->describe, PASS_FORWARD, &lane->workspace, ports, status))
         return false;
 
-    normalise(instance->embedding, ENGINE_EMBEDDING_SIZE);
-    memcpy(instance->cues, detection->cues, sizeof instance->cues);
-    scores_add_mask_cues(instance->cues, logits, quality);
-    instance->score = scores_apply(runner->mask_weights, instance->cues, CUE_COUNT);
+    for (int i = 0; i < count; i++) {
+        struct instance *instance = &job->instances[first + i];
+        *instance =
+            (struct instance){.class_index = detections[i].class_index,
+                              .box = detections[i].box,
+                              .mask = {windows[i], shape.width, shape.height, logits + i * cells},
+                              .track = MAX(detections[i].query - model->config.queries + 1, 0)};
+        memcpy(instance->query, chosen + i * width, width * sizeof(float));
+        normalise(instance->embedding, embeddings[i], ENGINE_EMBEDDING_SIZE);
+        model->family->finish(model, &detections[i], qualities[i], instance);
+    }
     return true;
 }
 
@@ -121,17 +163,16 @@ static int higher_first(const void *a, const void *b) {
 // On all threads, whichever lane holds the frame: frames differ widely in their number of objects.
 static bool describe_all(const struct runner *runner, struct lane *lanes, const struct lane *frame,
                          struct engine_job *job) {
-    int count = frame->chosen_count;
+    int count = frame->chosen_count, group = runner->model->family->group;
     job->instances = malloc((count + 1) * sizeof *job->instances);
-    job->logits = malloc(sizeof(float) * HEADS_MASK_CELLS * (count + 1));
+    job->logits = malloc(sizeof(float) * shape_count(mask_shape(runner)) * (count / group + 1));
     if (!job->instances || !job->logits)
         return FAIL_MEMORY(&job->status);
 
 #pragma omp parallel for schedule(dynamic) num_threads(runner->threads)
-    for (ptrdiff_t i = 0; i < count; i++) {
+    for (int first = 0; first < count; first += group) {
         struct status status;
-        if (!describe(runner, &lanes[omp_get_thread_num()], frame->ports, &frame->chosen[i],
-                      &job->instances[i], job->logits + i * HEADS_MASK_CELLS, &status)) {
+        if (!describe(runner, &lanes[omp_get_thread_num()], frame, first, job, &status)) {
 #pragma omp critical
             job->status = status;
         }
@@ -139,15 +180,17 @@ static bool describe_all(const struct runner *runner, struct lane *lanes, const 
     if (job->status.code != STATUS_OK)
         return false;
 
-    for (int i = 0; i < count; i++)
-        if (job->instances[i].score >= job->min_score)
-            job->instances[job->instance_count++] = job->instances[i];
+    for (const struct instance *next = job->instances; next < job->instances + count; next++)
+        if (next->score >= (next->track ? job->min_track_score : job->min_score))
+            job->instances[job->instance_count++] = *next;
     qsort(job->instances, job->instance_count, sizeof *job->instances, higher_first);
     return true;
 }
 
-void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
+void runner_run(struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
                 int count) {
+    for (int i = 0; i < count; i++)
+        plan_decode(runner, jobs[i]->track_count, &jobs[i]->status);
     if (count == 1) {
         detect(runner, lanes, jobs[0]);
     } else {

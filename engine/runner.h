@@ -1,15 +1,19 @@
 // One frame's way through a model at one input size: encode, decode, and describe the queries that
-// are worth it. A runner is read-only; all that changes is in the lanes.
+// are worth it. Running leaves a runner as it is; all that changes is in the lanes.
 #pragma once
 
 #include "engine/cpu/program.h"
-#include "engine/models/scores.h"
+#include "engine/models/model.h"
+
+// Track queries are decoded in 0, 8, 16, 32 ... slots, so that a few plans serve any number.
+enum { RUNNER_BUCKETS = 9, RUNNER_MAX_TRACKS = 4 << (RUNNER_BUCKETS - 1) };
 
 struct runner {
-    const struct model *model;
+    struct cpu *cpu;
+    struct model *model;
     int width, height, threads;
-    struct program *encode, *decode, *describe;
-    const float *box_weights, *mask_weights; // of the score
+    struct program *encode, *describe;
+    struct program *decode[RUNNER_BUCKETS]; // each planned when it is first needed
 };
 
 // What one thread needs to run runners. Zeroed at first; it grows to fit.
@@ -28,7 +32,7 @@ void runner_fini(struct runner *runner);
 
 // Fills in the jobs' results. `lanes` has one for each of the runner's threads, and `count` is at
 // most that. Several frames go through the base side by side, and a lone one on all threads.
-void runner_run(const struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
+void runner_run(struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
                 int count);
 
 void lane_fini(struct lane *lane);

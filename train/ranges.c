@@ -64,7 +64,7 @@ bool ranges_measure(struct cpu *cpu, struct model *model, const struct coco_set 
     struct graph *encode = model_encode_graph(model, side, side, true);
     bool ok = (survey->encode = program_create(cpu, encode, threads, status)) &&
               (survey->decode =
-                   program_create(cpu, model_decode_graph(model, encode), threads, status)) &&
+                   program_create(cpu, model_decode_graph(model, encode, 0), threads, status)) &&
               program_place_outputs((const struct program *[]){survey->encode, survey->decode}, 2,
                                     &survey->outputs, survey->ports, status);
     model->probes = NULL;

@@ -147,8 +147,9 @@ static bool prepare(struct trainer *trainer, struct status *status) {
                                     .example_seed = seed_for(trainer, STREAM_EXAMPLES)};
     struct model *model = &classroom->model;
     bool from_scratch = trainer->course->from_scratch && !engine->adapter_path;
-    return model_set_precision(model, engine->precision, status) && check_images(trainer, status) &&
-           check_output(trainer, status) && model_load_base(model, engine->model_folder, status) &&
+    return check_images(trainer, status) && check_output(trainer, status) &&
+           model_load_base(model, engine->model_folder, status) &&
+           model_set_precision(model, engine->precision, status) &&
            (from_scratch || start_from(model, engine->adapter_path, status)) &&
            write_recipe(trainer, status) && (classroom->cpu = cpu_create(status)) &&
            hold_back(classroom, status) &&

@@ -226,7 +226,7 @@ static bool prepare(struct views *views, struct status *status) {
     struct graph *encode = model_encode_graph(&classroom->model, side, side, true);
     return (views->encode = program_create(classroom->cpu, encode, 1, status)) &&
            (views->decode = program_create(
-                classroom->cpu, model_decode_graph(&classroom->model, encode), 1, status)) &&
+                classroom->cpu, model_decode_graph(&classroom->model, encode, 0), 1, status)) &&
            plan_epoch(views, status);
 }
 

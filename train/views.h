@@ -4,6 +4,7 @@
 // depends only on the seed and on n, so a resumed run sees what an unbroken one would.
 #pragma once
 
+#include "engine/models/detr_family.h"
 #include "train/course.h"
 
 // One query of a view, and the object that it is nearest to.

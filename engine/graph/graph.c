@@ -89,6 +89,17 @@ struct node *graph_input_from(struct graph *graph, int port, const struct graph 
     return input;
 }
 
+void graph_output_all(struct graph *graph, int first, struct node *const *nodes, int count) {
+    for (int i = 0; i < count; i++)
+        graph_output(graph, first + i, nodes[i]);
+}
+
+void graph_input_all(struct graph *graph, int first, struct node **nodes, int count,
+                     const struct graph *source) {
+    for (int i = 0; i < count; i++)
+        nodes[i] = graph_input_from(graph, first + i, source);
+}
+
 struct node *graph_weight(struct graph *graph, const struct tensor *tensor) {
     int dims[TENSOR_MAX_RANK] = {1, 1, 1, 1};
     memcpy(dims + TENSOR_MAX_RANK - tensor->rank, tensor->dims, tensor->rank * sizeof(int));

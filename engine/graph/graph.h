@@ -125,6 +125,10 @@ void graph_output(struct graph *graph, int port, struct node *x);
 const struct node *graph_port(const struct graph *graph, int port);
 // An input that takes what `source` has at the same port.
 struct node *graph_input_from(struct graph *graph, int port, const struct graph *source);
+// The same for `count` ports in a row.
+void graph_output_all(struct graph *graph, int first, struct node *const *nodes, int count);
+void graph_input_all(struct graph *graph, int first, struct node **nodes, int count,
+                     const struct graph *source);
 
 // A borrowed tensor. Its dimensions fill the shape from the channels backwards.
 struct node *graph_weight(struct graph *graph, const struct tensor *tensor);

@@ -18,8 +18,7 @@ static bool expect_text(json_t *json, const char *key, const char *wanted, struc
 }
 
 bool detr_config_parse(struct detr_config *config, json_t *json, struct status *status) {
-    if (!expect_text(json, "model_type", "detr", status) ||
-        !expect_text(json, "activation_function", "relu", status) ||
+    if (!expect_text(json, "activation_function", "relu", status) ||
         !expect_text(json, "position_embedding_type", "sine", status))
         return false;
     if (json_is_true(json_object_get(json, "dilation")))
@@ -48,7 +47,7 @@ bool detr_config_parse(struct detr_config *config, json_t *json, struct status *
     if (config->width % config->encoder.heads != 0 || config->width % config->decoder.heads != 0)
         return FAIL(status, STATUS_INVALID, "d_model must be a multiple of the attention heads");
     config->labels = (int)json_object_size(json_object_get(json, "id2label"));
-    return config->labels > 0 || FAIL(status, STATUS_INVALID, "id2label is missing or empty");
+    return true;
 }
 
 // Half of the channels tell the row and half the column, each by sines and cosines in turn.

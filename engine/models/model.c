@@ -1,11 +1,15 @@
 #include "engine/models/model.h"
 
+#include <libavutil/avstring.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/cpu/program.h"
 #include "engine/models/built_in.h"
+#include "engine/models/detr_family.h"
 #include "proto/json_file.h"
+
+static const struct family *const FAMILIES[] = {&detr_family};
 
 static const char ADAPTER_VERSION[] = "1";
 
@@ -23,6 +27,8 @@ static bool is_unlabelled_in_coco(json_t *labels, int id) {
 
 static bool list_classes(struct model *model, struct status *status) {
     json_t *labels = json_object_get(model->json, "id2label");
+    if (!(model->config.labels = (int)json_object_size(labels)))
+        return FAIL(status, STATUS_INVALID, "id2label is missing or empty");
     if (!(model->classes = calloc(model->config.labels, sizeof *model->classes)))
         return FAIL_MEMORY(status);
     for (int id = 0; id < model->config.labels; id++) {
@@ -37,19 +43,43 @@ static bool list_classes(struct model *model, struct status *status) {
     return true;
 }
 
+static bool configure(struct model *model, struct status *status) {
+    const char *type = json_string_value(json_object_get(model->json, "model_type"));
+    char known[128] = "";
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
+        av_strlcatf(known, sizeof known, "%s\"%s\"", i > 0 ? " or " : "", FAMILIES[i]->model_type);
+        if (type && strcmp(type, FAMILIES[i]->model_type) == 0)
+            model->family = FAMILIES[i];
+    }
+    if (!model->family)
+        return FAIL(status, STATUS_UNSUPPORTED, "model_type is \"%s\", and only %s is supported",
+                    type ? type : "", known);
+    if (!(model->own = calloc(1, model->family->own_bytes)))
+        return FAIL_MEMORY(status);
+    if (!model->family->configure(model, status))
+        return false;
+    if (model->config.width > ENGINE_QUERY_SIZE)
+        return FAIL(status, STATUS_UNSUPPORTED,
+                    "its queries are %d wide, and at most %d is supported", model->config.width,
+                    ENGINE_QUERY_SIZE);
+    return list_classes(model, status);
+}
+
 bool model_load_base(struct model *model, const char *folder, struct status *status) {
     char config_file[PATH_MAX];
     snprintf(config_file, sizeof config_file, "%s/config.json", folder);
     snprintf(model->base_file, sizeof model->base_file, "%s/model.safetensors", folder);
     if (!(model->json = json_file_load(config_file, 16 << 20, status)))
         return false;
-    if (!detr_config_parse(&model->config, model->json, status) || !list_classes(model, status))
+    if (!configure(model, status))
         return FAIL_AT(status, "%s", config_file);
     return tensors_open(&model->base, model->base_file, status) &&
            (tensors_hash(&model->base, model->base_hash) || FAIL_MEMORY(status));
 }
 
 bool model_load_adapter(struct model *model, const char *path, struct status *status) {
+    if (!path && !model->family->needs_adapter)
+        return true;
     const char *name = path ? path : "the built-in adapter";
     snprintf(model->adapter_file, sizeof model->adapter_file, "%s", name);
     if (path ? !tensors_open(&model->adapter, path, status)
@@ -68,7 +98,7 @@ bool model_load_adapter(struct model *model, const char *path, struct status *st
                     "%s was trained on other weights than %s; make one for them with visd train, "
                     "and pass it as --adapter",
                     name, model->base_file);
-    return true;
+    return model->family->take_adapter(model, status);
 }
 
 bool model_save_adapter(struct model *model, const char *path, struct status *status) {
@@ -82,6 +112,7 @@ void model_fini(struct model *model) {
     tensors_fini(&model->adapter);
     tensors_fini(&model->base);
     free(model->classes);
+    free(model->own);
     json_decref(model->json);
 }
 
@@ -89,11 +120,16 @@ bool model_set_precision(struct model *model, enum precision precision, struct s
     if (precision == PRECISION_BF16 && !cpu_has_bf16())
         return FAIL(status, STATUS_UNSUPPORTED,
                     "this CPU has no bf16 instructions; use --precision auto");
+    bool has_ranges = model->family->needs_adapter;
+    if (precision == PRECISION_INT8 && !has_ranges)
+        return FAIL(status, STATUS_UNSUPPORTED, "%s does not run in int8; use --precision auto",
+                    model->family->model_type);
     if (precision == PRECISION_INT8 && !cpu_has_int8())
         return FAIL(status, STATUS_UNSUPPORTED,
                     "int8 needs a CPU with AVX2; use --precision fp32 or auto");
     model->type = precision != PRECISION_FP32 && cpu_has_bf16() ? TYPE_BF16 : TYPE_F32;
-    model->int8 = precision == PRECISION_INT8 || (precision == PRECISION_AUTO && cpu_has_int8());
+    model->int8 = precision == PRECISION_INT8 ||
+                  (precision == PRECISION_AUTO && has_ranges && cpu_has_int8());
     return true;
 }
 
@@ -101,7 +137,7 @@ const char *model_precision_name(const struct model *model) {
     return model->int8 ? "int8" : model->type == TYPE_BF16 ? "bf16" : "fp32";
 }
 
-static struct scope base_scope(struct model *model, struct graph *graph) {
+struct scope model_base_scope(struct model *model, struct graph *graph) {
     return (struct scope){.graph = graph,
                           .tensors = &model->base,
                           .file = model->base_file,
@@ -109,76 +145,32 @@ static struct scope base_scope(struct model *model, struct graph *graph) {
                           .probes = model->probes};
 }
 
-static struct scope adapter_scope(struct model *model, struct graph *graph, struct random *random) {
+struct scope model_adapter_scope(struct model *model, struct graph *graph, struct random *random) {
     return (struct scope){
         .graph = graph, .tensors = &model->adapter, .file = model->adapter_file, .random = random};
 }
 
-static void output_all(struct graph *graph, enum port first, struct node *const *nodes, int count) {
-    for (int i = 0; i < count; i++)
-        graph_output(graph, (int)first + i, nodes[i]);
-}
-
-static void input_all(struct graph *graph, enum port first, struct node **nodes, int count,
-                      const struct graph *source) {
-    for (int i = 0; i < count; i++)
-        nodes[i] = graph_input_from(graph, (int)first + i, source);
-}
-
 struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training) {
     struct graph *graph = graph_create(model->type);
-    if (!graph)
-        return NULL;
-    struct scope base = base_scope(model, graph), adapter = adapter_scope(model, graph, NULL);
-    struct node *image =
-        graph_input(graph, PORT_IMAGE, TYPE_U8, (struct shape){1, height, width, 3});
-    struct node *features[FEATURE_COUNT], *maps[HEADS_MAP_COUNT];
-    detr_encode(&base, &model->config, image, features);
-    if (for_training) {
-        output_all(graph, PORT_FEATURES, features, FEATURE_COUNT);
-    } else {
-        heads_narrow(&adapter, features, maps);
-        graph_output(graph, PORT_MEMORY, features[FEATURE_MEMORY]);
-        output_all(graph, PORT_MAPS, maps, HEADS_MAP_COUNT);
+    if (graph) {
+        struct shape shape = {1, height, width, 3};
+        model->family->encode(model, graph, graph_input(graph, PORT_IMAGE, TYPE_U8, shape),
+                              for_training);
     }
     return graph;
 }
 
-struct graph *model_decode_graph(struct model *model, const struct graph *encode) {
+struct graph *model_decode_graph(struct model *model, const struct graph *encode, int slots) {
     struct graph *graph = graph_create(model->type);
-    if (!graph)
-        return NULL;
-    struct scope base = base_scope(model, graph);
-    struct detr_outputs outputs =
-        detr_decode(&base, &model->config, graph_input_from(graph, PORT_MEMORY, encode));
-    graph_output(graph, PORT_QUERIES, outputs.queries);
-    graph_output(graph, PORT_CLASSES, outputs.classes);
-    graph_output(graph, PORT_BOXES, outputs.boxes);
+    if (graph)
+        model->family->decode(model, graph, encode, slots);
     return graph;
 }
 
 struct graph *model_describe_graph(struct model *model, const struct graph *encode, int count,
                                    struct random *random) {
     struct graph *graph = graph_create(model->type);
-    if (!graph)
-        return NULL;
-    struct scope adapter = adapter_scope(model, graph, random);
-    struct node *features[FEATURE_COUNT], *maps[HEADS_MAP_COUNT];
-    if (random) {
-        input_all(graph, PORT_FEATURES, features, FEATURE_COUNT, encode);
-        for (int i = 0; i < FEATURE_COUNT; i++) // weights that are changing cannot be rounded once
-            features[i] = graph_cast(graph, features[i], graph->type);
-        heads_narrow(&adapter, features, maps);
-    } else {
-        input_all(graph, PORT_MAPS, maps, HEADS_MAP_COUNT, encode);
-    }
-    struct node *windows =
-        graph_input(graph, PORT_WINDOWS, TYPE_F32, (struct shape){count, 1, 1, 4});
-    struct node *chosen =
-        graph_input(graph, PORT_CHOSEN, TYPE_F32, (struct shape){count, 1, 1, model->config.width});
-    struct heads_outputs outputs = heads_describe(&adapter, maps, windows, chosen);
-    graph_output(graph, PORT_LOGITS, outputs.logits);
-    graph_output(graph, PORT_QUALITY, outputs.quality);
-    graph_output(graph, PORT_EMBEDDING, outputs.embedding);
+    if (graph)
+        model->family->describe(model, graph, encode, count, random);
     return graph;
 }

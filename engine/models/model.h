@@ -1,36 +1,22 @@
-// A model is a frozen base, read from a checkpoint as published, and an adapter that holds the
-// heads. This file loads both and joins them into the graphs of a frame's three steps.
+// A model is a frozen base, read from a checkpoint as published, and an adapter that holds what
+// visd has trained. This file loads both, and has the base's family build a frame's graphs.
 #pragma once
 
 #include <limits.h>
 
-#include "engine/engine.h"
-#include "engine/models/heads.h"
+#include "engine/models/family.h"
 #include "engine/models/int8.h"
 
-// The buffers that pass between the graphs and the host.
-enum port {
-    PORT_IMAGE,
-
-    PORT_FEATURES, // one for each enum feature
-    PORT_MEMORY = PORT_FEATURES + FEATURE_MEMORY,
-    PORT_MAPS = PORT_FEATURES + FEATURE_COUNT, // one for each of the heads' maps
-
-    PORT_QUERIES = PORT_MAPS + HEADS_MAP_COUNT, // struct detr_outputs
-    PORT_CLASSES,
-    PORT_BOXES,
-
-    PORT_WINDOWS, // of the chosen queries
-    PORT_CHOSEN,  // their rows of PORT_QUERIES
-
-    PORT_LOGITS, // struct heads_outputs
-    PORT_QUALITY,
-    PORT_EMBEDDING,
-    PORT_COUNT,
-};
-
 struct model {
-    struct detr_config config;
+    const struct family *family;
+    void *own; // the family's
+    struct {
+        int width;   // of a query
+        int queries; // the static ones
+        int labels;  // not counting "no object", which comes last
+    } config;
+    bool has_track_queries;
+
     json_t *json;                 // config.json, which the labels point into
     struct engine_class *classes; // by rising id
     int class_count;
@@ -46,23 +32,28 @@ struct model {
 
 // Loads the base into a zeroed model. The adapter is left empty.
 bool model_load_base(struct model *model, const char *folder, struct status *status);
-// Loads an adapter that was trained on this base; with a NULL path, the one built in.
+// Loads an adapter that was trained on this base; with a NULL path, the one built in, if the
+// family needs one.
 bool model_load_adapter(struct model *model, const char *path, struct status *status);
 // Writes the adapter, marked with its format's version and its base.
 bool model_save_adapter(struct model *model, const char *path, struct status *status);
 void model_fini(struct model *model);
 
-// Sets how the graphs compute on this CPU.
+// Sets how the graphs of a loaded base compute on this CPU.
 bool model_set_precision(struct model *model, enum precision precision, struct status *status);
 const char *model_precision_name(const struct model *model);
 
-// Each graph is NULL when out of memory, and may have failed.
+// Each graph is NULL when out of memory, and may have failed. family.h lists their ports.
 
-// From the image to the memory and the heads' maps, or else, for training, to all the features.
+// For training, it stops before the first weight that is trained.
 struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training);
-// From the memory to every query's class and box.
-struct graph *model_decode_graph(struct model *model, const struct graph *encode);
-// From the maps and `count` chosen queries to their masks. With `random`, the graph is the one to
-// train: it starts from the features, and creates the weights that the adapter lacks.
+// With room for `slots` track queries.
+struct graph *model_decode_graph(struct model *model, const struct graph *encode, int slots);
+// For `count` chosen queries. With `random`, the graph is the one to train: it follows an encoder
+// made for training, and creates the weights that the adapter lacks.
 struct graph *model_describe_graph(struct model *model, const struct graph *encode, int count,
                                    struct random *random);
+
+// Where a family's layers find their weights.
+struct scope model_base_scope(struct model *model, struct graph *graph);
+struct scope model_adapter_scope(struct model *model, struct graph *graph, struct random *random);

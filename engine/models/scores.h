@@ -5,7 +5,7 @@
 // `visd train`. A first fit, on the cues known before any mask, says which queries deserve one.
 #pragma once
 
-#include "engine/models/model.h"
+#include "engine/models/detr_family.h"
 
 enum cue {
     CUE_ONE,
@@ -29,13 +29,6 @@ enum cue {
 #define SCORES_PREFIX "score."
 #define SCORES_BOX_TENSOR SCORES_PREFIX "box"
 #define SCORES_MASK_TENSOR SCORES_PREFIX "mask"
-
-struct detection {
-    int query, class_index;
-    float probability;
-    struct box box; // in fractions of the image
-    float cues[CUE_COUNT];
-};
 
 // Lists the queries that may be objects, surest first, with the cues that need no mask. There is
 // room for every query in `detections`. Returns their number.

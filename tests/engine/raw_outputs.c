@@ -6,11 +6,11 @@
 
 #include "base/file.h"
 #include "engine/cpu/program.h"
-#include "engine/models/model.h"
+#include "engine/models/detr_family.h"
 
-static void print_rows(const struct detr_config *config, const float *classes, const float *boxes) {
-    for (int query = 0; query < config->queries; query++) {
-        for (int i = 0; i <= config->labels; i++)
+static void print_rows(const struct model *model, const float *classes, const float *boxes) {
+    for (int query = 0; query < model->config.queries; query++) {
+        for (int i = 0; i <= model->config.labels; i++)
             printf("%.9g ", *classes++);
         for (int i = 0; i < 4; i++)
             printf("%.9g%c", *boxes++, i < 3 ? ' ' : '\n');
@@ -23,7 +23,7 @@ static bool run(struct cpu *cpu, struct model *model, const struct image *image,
     struct graph *graph = model_encode_graph(model, image->width, image->height, true);
     struct program *encode = program_create(cpu, graph, threads, status);
     struct program *decode =
-        encode ? program_create(cpu, model_decode_graph(model, graph), threads, status) : NULL;
+        encode ? program_create(cpu, model_decode_graph(model, graph, 0), threads, status) : NULL;
     struct workspace workspace = {0}, outputs = {0};
     void *ports[PORT_COUNT] = {[PORT_IMAGE] = image->pixels};
     bool ok = decode &&
@@ -32,7 +32,7 @@ static bool run(struct cpu *cpu, struct model *model, const struct image *image,
               program_run(encode, PASS_FORWARD, &workspace, ports, status) &&
               program_run(decode, PASS_FORWARD, &workspace, ports, status);
     if (ok)
-        print_rows(&model->config, ports[PORT_CLASSES], ports[PORT_BOXES]);
+        print_rows(model, ports[PORT_CLASSES], ports[PORT_BOXES]);
     workspace_fini(&outputs);
     workspace_fini(&workspace);
     program_destroy(decode);
@@ -49,10 +49,10 @@ int main(int argc, char **argv) {
     struct image image = {0};
     struct cpu *cpu = cpu_create(&status);
     bool ok =
-        cpu &&
+        cpu && model_load_base(&model, argv[1], &status) &&
         model_set_precision(&model, strcmp(argv[3], "bf16") == 0 ? PRECISION_BF16 : PRECISION_FP32,
                             &status) &&
-        model_load_base(&model, argv[1], &status) && file_read(argv[2], SIZE_MAX, &file, &status) &&
+        file_read(argv[2], SIZE_MAX, &file, &status) &&
         image_decode(file.data, file.size, INT32_MAX, &image, &status) &&
         run(cpu, &model, &image, &status);
     if (!ok)

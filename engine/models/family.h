@@ -1,0 +1,69 @@
+// A family is an architecture: all that the engine needs to know of it, in one table. To add one,
+// write its table and list it in model.c.
+//
+// A frame takes three graphs. `encode` holds all that needs no query, `decode` gives each query's
+// class, and `describe` makes the masks of the few queries that the host has chosen.
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/graph/graph.h"
+
+struct model;
+struct random;
+
+// The buffers that pass between the graphs and the host. Those that the host touches are fp32.
+enum port {
+    PORT_IMAGE, // RGB bytes
+
+    // Decoding has a row for each static query, and then one for each slot of a track.
+    PORT_TRACKS,      // [1, 1, slots, width]
+    PORT_TRACK_BOXES, // [1, 1, slots, 4], each a struct box
+    PORT_BLANKS,      // [1, 1, 1, rows]: an attention bias that hides the slots not in use
+    PORT_QUERIES,     // [1, 1, rows, width]
+    PORT_CLASSES,     // [1, 1, rows, labels + 1], logits
+
+    // Describing has an item for each query of a group.
+    PORT_CHOSEN,    // their rows of PORT_QUERIES
+    PORT_WINDOWS,   // their detections' windows
+    PORT_LOGITS,    // [group, height, width, 1], over the window
+    PORT_QUALITY,   // one value for `finish`; optional
+    PORT_EMBEDDING, // ENGINE_EMBEDDING_SIZE, of any length
+
+    PORT_FAMILY, // the first of those that a family names itself
+    PORT_COUNT = PORT_FAMILY + 32,
+};
+
+// A query that may be an object.
+struct detection {
+    int query; // its row
+    int class_index;
+    float probability;
+    struct box box, window; // in fractions of the image; its mask will cover the window
+    float cues[ENGINE_CUE_COUNT];
+};
+
+struct family {
+    const char *model_type; // as config.json has it
+    bool needs_adapter;     // and with it comes int8, whose ranges an adapter holds
+    int group;              // how many queries one run of `describe` takes
+    float min_score;        // see struct engine_info
+
+    // Reads config.json into model->config and into model->own, which is `own_bytes` of zeros.
+    size_t own_bytes;
+    bool (*configure)(struct model *model, struct status *status);
+    // Checks the adapter that has just been loaded, and notes what it offers.
+    bool (*take_adapter)(struct model *model, struct status *status);
+
+    // Each fills an empty graph. See model.h.
+    void (*encode)(struct model *model, struct graph *graph, struct node *image, bool for_training);
+    void (*decode)(struct model *model, struct graph *graph, const struct graph *encode, int slots);
+    void (*describe)(struct model *model, struct graph *graph, const struct graph *encode,
+                     int count, struct random *random);
+
+    // Lists the queries that deserve a mask, and returns their number. There is room for every row.
+    int (*choose)(const struct model *model, const struct engine_job *job, void *const *ports,
+                  struct detection *chosen);
+    // Scores an instance that has all else filled in. It may also narrow its box and its mask.
+    void (*finish)(const struct model *model, const struct detection *detection, float quality,
+                   struct instance *instance);
+};
