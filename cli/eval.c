@@ -97,7 +97,8 @@ static bool send_image(struct service *service, const json_t *options, const cha
         return false;
     }
     struct image_source source = {.bytes = slot->file.data, .size = slot->file.size};
-    service_segment(service, &source, options, (struct reply_to){on_reply, slot});
+    service_segment(service, SERVICE_DEFAULT_OWNER, &source, options,
+                    (struct reply_to){on_reply, slot});
     return true;
 }
 

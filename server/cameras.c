@@ -180,11 +180,17 @@ static void advance(struct feed *feed) {
 
 // ---- Following the sessions ----
 
+// A session's entry in a cameras file, or NULL.
+static json_t *find_listed(const json_t *listed, const char *owner, const char *id) {
+    json_t *camera = json_object_get(listed, id);
+    return camera && strcmp(cameras_file_owner(camera), owner) == 0 ? camera : NULL;
+}
+
 static bool is_listed(const struct cameras *cameras, const char *owner, const char *id,
                       const char *url) {
     const char *listed =
-        json_string_value(json_object_get(json_object_get(cameras->listed, id), "source"));
-    return listed && strcmp(listed, url) == 0 && strcmp(owner, SERVICE_DEFAULT_OWNER) == 0;
+        json_string_value(json_object_get(find_listed(cameras->listed, owner, id), "source"));
+    return listed && strcmp(listed, url) == 0;
 }
 
 static struct feed *find_feed(const struct cameras *cameras, const char *owner, const char *id) {
@@ -212,12 +218,13 @@ static bool takes_a_place(const struct feed *feed) {
     return feed && (feed->camera || feed->promised);
 }
 
-// Those that have a thread or are about to, apart from the sessions in the object `except`.
+// Those that have a thread or are about to, apart from the file's and those listed in `except`.
 static int count_cameras(const struct cameras *cameras, const json_t *except) {
     int count = 0;
     const struct feed *feed;
     LIST_FOREACH (feed, &cameras->feeds, link)
-        count += takes_a_place(feed) && !json_object_get(except, feed->id);
+        count += takes_a_place(feed) && !find_listed(cameras->listed, feed->owner, feed->id) &&
+                 !find_listed(except, feed->owner, feed->id);
     return count;
 }
 
@@ -241,7 +248,7 @@ static bool check_source(const struct cameras *cameras, const char *owner, const
                     "the source, on %s://%s:%d, is under no prefix that visd was given with "
                     "--allow-source",
                     url.scheme, url.host, url.port);
-    int count = count_cameras(cameras, cameras->listed) + (int)json_object_size(cameras->listed);
+    int count = count_cameras(cameras, NULL) + (int)json_object_size(cameras->listed);
     return count < cameras->config.max_count || takes_a_place(find_feed(cameras, owner, id)) ||
            FAIL(status, STATUS_UNAVAILABLE,
                 "the limit of %d cameras is reached; delete one, or raise --max-cameras",
@@ -348,16 +355,14 @@ static void put_listed(struct cameras *cameras, const char *id, json_t *options,
     json_object_foreach (before, name, value)
         if (!json_object_get(options, name))
             json_object_set_new(changes, name, json_null());
-    service_put(cameras->service, SERVICE_DEFAULT_OWNER, id, changes ? changes : options,
+    json_object_del(changes, "owner");
+    service_put(cameras->service, cameras_file_owner(options), id, changes ? changes : options,
                 expect_reply(cameras));
     json_decref(changes);
 }
 
 static bool check_count(const struct cameras *cameras, json_t *listed, struct status *status) {
-    json_t *replaced = json_copy(listed);
-    json_object_update(replaced, cameras->listed);
-    int count = count_cameras(cameras, replaced) + (int)json_object_size(listed);
-    json_decref(replaced);
+    int count = count_cameras(cameras, listed) + (int)json_object_size(listed);
     return count <= cameras->config.max_count ||
            FAIL(status, STATUS_TOO_LARGE, "%s: that makes %d cameras, and --max-cameras is %d",
                 cameras->config.file, count, cameras->config.max_count);
@@ -373,10 +378,11 @@ static bool apply_file(struct cameras *cameras, struct status *status) {
     const char *id;
     cameras->listed = listed;
     json_object_foreach (before, id, options)
-        if (!json_object_get(listed, id))
-            service_delete(cameras->service, SERVICE_DEFAULT_OWNER, id, expect_reply(cameras));
+        if (!find_listed(listed, cameras_file_owner(options), id))
+            service_delete(cameras->service, cameras_file_owner(options), id,
+                           expect_reply(cameras));
     json_object_foreach (listed, id, options)
-        put_listed(cameras, id, options, json_object_get(before, id));
+        put_listed(cameras, id, options, find_listed(before, cameras_file_owner(options), id));
     json_decref(before);
     log_info("cameras in %s: %zu", cameras->config.file, json_object_size(listed));
     return true;

@@ -80,6 +80,16 @@ static bool expand(json_t *value, struct status *status) {
     return !json_is_string(value) || expand_string(value, status);
 }
 
+const char *cameras_file_owner(const json_t *camera) {
+    const char *owner = json_string_value(json_object_get(camera, "owner"));
+    return owner ? owner : SERVICE_DEFAULT_OWNER;
+}
+
+static bool check_owner(const json_t *owner, struct status *status) {
+    return (json_is_string(owner) && service_is_id(json_string_value(owner))) ||
+           FAIL(status, STATUS_INVALID, "owner must be the name of a key");
+}
+
 // Applies the options one at a time, to learn which is wrong.
 static bool check_camera(json_t *camera, const struct engine_info *model, struct place *place,
                          struct status *status) {
@@ -91,7 +101,9 @@ static bool check_camera(json_t *camera, const struct engine_info *model, struct
         place->option++;
         json_t *change = json_pack("{s:O}", name, value);
         bool ok = (change || FAIL_MEMORY(status)) && expand(value, status) &&
-                  options_apply(&options, change, OPTIONS_SESSION, model, status);
+                  (strcmp(name, "owner") == 0
+                       ? check_owner(value, status)
+                       : options_apply(&options, change, OPTIONS_SESSION, model, status));
         json_decref(change);
         if (!ok)
             return false;

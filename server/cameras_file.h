@@ -1,5 +1,6 @@
 // The file that --cameras names: a JSON object from session ids to their options, each with a
-// `source`. In any text among the options, ${NAME} stands for that variable of the environment.
+// `source` and perhaps an `owner`. In any text among the options, ${NAME} stands for that variable
+// of the environment.
 #pragma once
 
 #include "sessions/options.h"
@@ -7,3 +8,6 @@
 // Returns the object with the variables filled in, if a PUT would take each of its members. A
 // failure names the path and the line, and quotes no password.
 json_t *cameras_file_load(const char *path, const struct engine_info *model, struct status *status);
+
+// Whose session one member of that object is.
+const char *cameras_file_owner(const json_t *camera);

@@ -86,6 +86,6 @@ void handle_segment(const struct call *call) {
     struct image_source image = {0};
     json_t *changes = json_object();
     if (read_call(call, &image, read_option, changes))
-        service_segment(call->api->service, &image, changes, call_reply_to(call));
+        service_segment(call->api->service, call->owner, &image, changes, call_reply_to(call));
     json_decref(changes);
 }

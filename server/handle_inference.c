@@ -145,7 +145,7 @@ static void submit(struct exchange *exchange, const struct engine_info *model) {
     struct service *service = exchange->service;
     const char *owner = exchange->owner, *id = inference->session;
     if (!id[0]) {
-        service_segment(service, &inference->frame.image, inference->changes,
+        service_segment(service, owner, &inference->frame.image, inference->changes,
                         await(exchange, on_result));
         return;
     }

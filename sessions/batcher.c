@@ -1,5 +1,6 @@
-// Turns are the ranks of the engine's queue. A frame's turn is one after its session's last, but
-// never one that the engine has passed, so a session earns nothing by having been idle.
+// Each owner has a lane at the engine, and turns are the ranks within it. A frame's turn is one
+// after its session's last, but never one that the engine has passed, so a session earns nothing by
+// having been idle.
 #include "sessions/batcher.h"
 
 #include "base/clock.h"
@@ -38,6 +39,22 @@ static void name_image_failure(struct reply *reply) {
         reply->code = "invalid_image";
 }
 
+// A video and a camera hold back by themselves, and a refusal would only cost them frames.
+static bool charge_owner(struct ticket *ticket, size_t bytes) {
+    struct accounts *accounts = &ticket->service->accounts;
+    ticket->account = accounts_open(accounts, ticket->key.owner);
+    if (!ticket->account)
+        return FAIL_MEMORY(&ticket->reply.status);
+    if (ticket->lock || ticket->from_source)
+        return true;
+    if (!account_reserve(accounts, ticket->account, bytes, &ticket->reply.status)) {
+        ticket->reply.code = "key_limit";
+        return false;
+    }
+    ticket->account_charge += bytes;
+    return true;
+}
+
 bool batcher_admit(struct ticket *ticket, const struct image_source *source) {
     struct image_info *info = &ticket->info;
     ticket->source = *source;
@@ -46,7 +63,8 @@ bool batcher_admit(struct ticket *ticket, const struct image_source *source) {
         return false;
     }
     size_t decoded_bytes = (size_t)info->width * (size_t)info->height * 3;
-    return ticket_reserve(ticket, MAX(decoded_bytes, info->memory_bytes));
+    size_t bytes = MAX(decoded_bytes, info->memory_bytes);
+    return charge_owner(ticket, bytes) && ticket_reserve(ticket, bytes);
 }
 
 static void prepare(struct ticket *ticket) {
@@ -91,11 +109,12 @@ static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket
         .wanted = options->classes,
     };
     ticket->then = then;
-    ticket->task = (struct task){.done = ticket_resume, .subject = ticket, .rank = turn};
+    ticket->task = (struct task){
+        .done = ticket_resume, .subject = ticket, .lane = &ticket->account->lane, .rank = turn};
 }
 
 void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *)) {
-    uint64_t reached = workers_rank_reached(ticket->service->batcher);
+    uint64_t reached = workers_rank_reached(ticket->service->batcher, &ticket->account->lane);
     *turn = MAX(*turn, reached) + 1;
     aim(ticket, *turn, then);
     workers_submit(ticket->service->batcher, &ticket->task);

@@ -2,8 +2,8 @@
 // loop's thread.
 //
 // The engine's thread takes what is waiting whenever it comes free, and never waits for more. It
-// serves sessions in turns, so one with many frames waiting does not hold up one with a single
-// frame.
+// serves owners in turns, and each owner's sessions in turns, so neither many sessions nor many
+// frames hold up somebody's single frame.
 #pragma once
 
 #include "sessions/ticket.h"
@@ -11,7 +11,7 @@
 
 struct workers *batcher_create(uv_loop_t *loop, struct service *service, struct status *status);
 
-// Reads the image's header, and reserves its decoded size.
+// Reads the image's header, opens the account of ticket->key.owner, and reserves the decoded size.
 bool batcher_admit(struct ticket *ticket, const struct image_source *source);
 
 // Decodes and resizes by ticket->options, and calls `then`, failed or not. Returns false, having

@@ -64,6 +64,7 @@ enum query {
     LOAD_EXPIRED,
     NEXT_LASTING,
     COUNT,
+    COUNT_OWNED,
     INSERT,
     UPDATE,
     TOUCH,
@@ -96,6 +97,7 @@ static const char *const queries[QUERY_COUNT] = {
     [NEXT_LASTING] = "SELECT owner, id FROM sessions WHERE expires_at = :never"
                      " AND (owner, id) > (:owner, :id) ORDER BY owner, id LIMIT 1",
     [COUNT] = "SELECT count(*) FROM sessions WHERE expires_at > :now",
+    [COUNT_OWNED] = "SELECT count(*) FROM sessions WHERE owner = :owner AND expires_at > :now",
     [INSERT] =
         "INSERT INTO sessions VALUES (NULL, :owner, :id, :epoch, :version, :expires_at, :state)",
     [UPDATE] = "UPDATE sessions SET version = version + 1, expires_at = :expires_at, state = :state"
@@ -263,6 +265,9 @@ static void create(struct database *database, struct store_op *op) {
     struct status absence;
     if (find(database, op, &absence)) {
         FAIL(&op->status, STATUS_CONFLICT, "session \"%s\" exists", op->key.id);
+    } else if (op->max_owned > 0 && read_integer(database, COUNT_OWNED, op) >= op->max_owned) {
+        FAIL(&op->status, STATUS_QUEUE_FULL, "this key has its limit of %d sessions; delete some",
+             op->max_owned);
     } else if (read_integer(database, COUNT, op) >= database->max_sessions) {
         FAIL(&op->status, STATUS_TOO_LARGE,
              "the limit of %d sessions is reached; delete some, or raise --max-sessions",

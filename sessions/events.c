@@ -316,7 +316,7 @@ static struct event take_gap(struct subscriber *subscriber) {
              "{\"type\":\"missed\",\"reason\":\"%s\",\"count\":%s}", subscriber->gap, count);
     subscriber->gap = NULL;
     subscriber->gap_count = 0;
-    return (struct event){EVENT_MISSED, NULL, subscriber->notice};
+    return (struct event){EVENT_MISSED, NULL, subscriber->notice, NULL};
 }
 
 bool events_read(struct subscriber *subscriber, struct event *event) {
@@ -330,7 +330,7 @@ bool events_read(struct subscriber *subscriber, struct event *event) {
     if (!entry)
         return false;
     pass(subscriber, entry);
-    *event = (struct event){entry->type, entry->id, entry->json};
+    *event = (struct event){entry->type, entry->id, entry->json, entry->owner};
     return true;
 }
 

@@ -72,8 +72,9 @@ int events_count_subscribers(const struct events *events, const char *owner);
 // Lasts until the next call of any function here.
 struct event {
     enum event_type type;
-    const char *id;   // NULL for EVENT_MISSED
-    const char *json; // on one line
+    const char *id;    // NULL for EVENT_MISSED
+    const char *json;  // on one line
+    const char *owner; // NULL for EVENT_MISSED
 };
 
 // Takes the subscriber's next event. Returns false if there is none yet.

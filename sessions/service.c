@@ -66,6 +66,7 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
     service->engine = config->engine;
     service->replay = config->replay;
     service->sources = config->sources;
+    service->accounts.keeper = config->owners;
     service->model = engine_info(config->engine);
     service->limits = with_defaults(config->limits);
     statistics_init(&service->statistics);
@@ -89,6 +90,7 @@ void service_destroy(struct service *service) {
     session_close_resting(service);
     workers_destroy(service->batcher);
     workers_destroy(service->pool);
+    accounts_fini(&service->accounts);
     thumbnails_fini(&service->thumbnails);
     events_destroy(service->events);
     uv_close((uv_handle_t *)&service->timer, release);
@@ -346,13 +348,16 @@ static void image_prepared(struct ticket *image) {
     if (ticket_has_failed(image))
         ticket_answer(image);
     else
-        batcher_submit(image, &image->service->image_turn, image_detected);
+        batcher_submit(image, &image->account->image_turn, image_detected);
 }
 
-void service_segment(struct service *service, const struct image_source *image,
+void service_segment(struct service *service, const char *owner, const struct image_source *image,
                      const json_t *changes, struct reply_to to) {
     struct ticket *ticket = ticket_create(service, TICKET_IMAGE, to);
-    if (ticket && !(check_open(ticket) && check_options(ticket, changes, OPTIONS_IMAGE) &&
-                    batcher_admit(ticket, image) && batcher_prepare(ticket, image_prepared)))
+    if (!ticket)
+        return;
+    set_key(ticket, owner, "");
+    if (!(check_open(ticket) && check_options(ticket, changes, OPTIONS_IMAGE) &&
+          batcher_admit(ticket, image) && batcher_prepare(ticket, image_prepared)))
         ticket_answer(ticket);
 }

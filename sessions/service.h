@@ -39,6 +39,18 @@ struct service_limits {
     size_t event_bytes; // of the history of events; 16 MiB
 };
 
+// One owner's part of those limits. Zero means all of it.
+struct owner_limits {
+    int max_sessions;
+    size_t max_bytes; // of decoded pictures that clients have sent, and that are not yet answered
+};
+
+// Asked at each use, so an owner's limits may change at any time.
+struct limit_keeper {
+    struct owner_limits (*find)(void *context, const char *owner); // may be NULL
+    void *context;
+};
+
 struct reply;
 
 // Whoever reads the sessions' sources. A service without one takes no `source`.
@@ -60,6 +72,7 @@ struct service_config {
     const char *replay; // a folder as in engine/replay.h, or NULL; borrowed
     struct service_limits limits;
     struct source_keeper sources;
+    struct limit_keeper owners;
 };
 
 // The answer to a request. It is freed when the callback returns; to keep `json` or `result`, copy
@@ -71,7 +84,7 @@ struct reply {
     // A stable name for the cause where the status is not enough, else NULL; static. One of
     // invalid_session_id, invalid_option, invalid_parameter, invalid_image, session_not_found,
     // session_expired, frame_order, after_timeout, stale_restart, newer_state, too_many_sessions,
-    // too_many_bytes, draining and store_unavailable.
+    // too_many_bytes, key_limit, draining and store_unavailable.
     const char *code;
     bool has_last_frame; // the failure is about frame order
     int64_t last_frame;  // then this is the last one done, or -1 if there is none
@@ -175,5 +188,5 @@ void service_frame(struct service *service, const char *owner, const char *id,
                    const struct frame_request *request, struct reply_to to);
 
 // Segments one image, with no session. `changes` may hold classes, min_score, size and mask.
-void service_segment(struct service *service, const struct image_source *image,
+void service_segment(struct service *service, const char *owner, const struct image_source *image,
                      const json_t *changes, struct reply_to to);

@@ -270,6 +270,7 @@ static void serve_put(struct session *session, struct ticket *put) {
     if (put->reply.created) {
         state_init(next, model);
         *record = (struct store_record){0};
+        put->op.max_owned = accounts_limits(&put->service->accounts, put->key.owner).max_sessions;
         ok = session_draw_random(&record->epoch, sizeof record->epoch, status);
     } else {
         *next = (struct state){.options = session->state.options, .order = session->state.order};

@@ -31,7 +31,8 @@ enum store_verb {
     // Sets `key` to the next one whose session never expires, and loads that.
     STORE_LOAD_NEXT_LASTING,
     // Writes `record` and `state`. Fails with STATUS_CONFLICT if the session exists and has not
-    // expired, and with STATUS_TOO_LARGE at max_sessions. Sets `replaced` if it took the place of
+    // expired, with STATUS_TOO_LARGE at max_sessions, and with STATUS_QUEUE_FULL if the owner has
+    // `max_owned`. Sets `replaced` if it took the place of
     // one that had expired and was not yet swept.
     STORE_CREATE,
     // Writes `state`, the expiry and `reply`, if any, and raises the version. Fails with
@@ -67,6 +68,7 @@ struct store_op {
     const struct buffer *reply; // borrowed
     int64_t serial;             // of the reply; the last SERVICE_RETRY_FRAMES are kept
     int limit;
+    int max_owned; // 0 for no limit
 
     struct status status;
     struct buffer found;

@@ -112,6 +112,9 @@ void ticket_fail_store(struct ticket *ticket, const struct status *status) {
         reply->status.code = STATUS_UNAVAILABLE;
         reply->code = "too_many_sessions";
         break;
+    case STATUS_QUEUE_FULL:
+        reply->code = "key_limit";
+        break;
     case STATUS_UNAVAILABLE:
         reply->code = "store_unavailable";
         break;
@@ -167,6 +170,7 @@ static void deliver(void *subject) {
     struct ticket *ticket = subject;
     struct service *service = ticket->service;
     service_release(service, ticket->charge);
+    account_release(ticket->account, ticket->account_charge);
     json_decref(ticket->changes);
     store_op_fini(&ticket->op);
     state_fini(&ticket->next);

@@ -2,6 +2,7 @@
 // belongs to the loop's thread, apart from a ticket that is away at a worker.
 #pragma once
 
+#include "sessions/account.h"
 #include "sessions/recall.h"
 #include "sessions/state.h"
 #include "sessions/store.h"
@@ -19,7 +20,7 @@ struct service {
     struct events *events;
     struct workers *pool;    // prepares and tracks frames
     struct workers *batcher; // runs the engine
-    uint64_t image_turn;     // single images take turns at the engine as if they were one session
+    struct accounts accounts;
 
     void *sessions_by_key; // those that have work, as a tree for tsearch
     LIST_HEAD(, session) sessions;
@@ -71,6 +72,8 @@ struct ticket {
     struct state next;        // what the session becomes if the commit succeeds
 
     // Of a frame or an image.
+    struct account *account; // its owner's; NULL before batcher_admit
+    size_t account_charge;
     enum frame_stage stage;
     struct image_source source;
     struct image_info info;

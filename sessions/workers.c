@@ -1,4 +1,5 @@
-// Two lists under one lock: tasks that wait for a thread, and tasks that wait for the loop.
+// Two lists under one lock: lanes with tasks that wait for a thread, and tasks that wait for the
+// loop.
 #include "sessions/workers.h"
 
 #include <pthread.h>
@@ -7,19 +8,34 @@
 
 #include "base/macros.h"
 
-TAILQ_HEAD(task_list, task);
-
 struct workers {
     struct workers_config config;
     uv_async_t wake_loop;
     pthread_mutex_t lock; // guards what follows
     pthread_cond_t wake_thread;
-    struct task_list waiting, finished;
-    uint64_t rank_reached;
+    TAILQ_HEAD(, task_lane) waiting;
+    struct task_lane common;
+    struct task_list finished;
     bool stopping;
     int thread_count;
     pthread_t threads[];
 };
+
+static struct task_lane *lane_or_common(struct workers *workers, struct task_lane *lane) {
+    return lane ? lane : &workers->common;
+}
+
+static struct task *take_task(struct workers *workers) {
+    struct task_lane *lane = TAILQ_FIRST(&workers->waiting);
+    struct task *task = TAILQ_FIRST(&lane->waiting);
+    TAILQ_REMOVE(&lane->waiting, task, link);
+    TAILQ_REMOVE(&workers->waiting, lane, link);
+    if (!TAILQ_EMPTY(&lane->waiting))
+        TAILQ_INSERT_TAIL(&workers->waiting, lane, link);
+    task->waiting = false;
+    lane->rank_reached = MAX(lane->rank_reached, task->rank);
+    return task;
+}
 
 // Waits for work. Returns 0 only when there will be no more.
 static int take_batch(struct workers *workers, struct task_list *batch, void **subjects) {
@@ -28,11 +44,8 @@ static int take_batch(struct workers *workers, struct task_list *batch, void **s
         pthread_cond_wait(&workers->wake_thread, &workers->lock);
     int count = 0;
     while (count < workers->config.batch_size && !TAILQ_EMPTY(&workers->waiting)) {
-        struct task *task = TAILQ_FIRST(&workers->waiting);
-        TAILQ_REMOVE(&workers->waiting, task, link);
+        struct task *task = take_task(workers);
         TAILQ_INSERT_TAIL(batch, task, link);
-        task->waiting = false;
-        workers->rank_reached = MAX(workers->rank_reached, task->rank);
         subjects[count++] = task->subject;
     }
     pthread_mutex_unlock(&workers->lock);
@@ -126,14 +139,19 @@ void workers_destroy(struct workers *workers) {
 }
 
 void workers_submit(struct workers *workers, struct task *task) {
+    struct task_lane *lane = lane_or_common(workers, task->lane);
     pthread_mutex_lock(&workers->lock);
-    struct task *before = TAILQ_LAST(&workers->waiting, task_list);
+    if (TAILQ_EMPTY(&lane->waiting)) {
+        TAILQ_INIT(&lane->waiting);
+        TAILQ_INSERT_TAIL(&workers->waiting, lane, link);
+    }
+    struct task *before = TAILQ_LAST(&lane->waiting, task_list);
     while (before && before->rank > task->rank)
         before = TAILQ_PREV(before, task_list, link);
     if (before)
-        TAILQ_INSERT_AFTER(&workers->waiting, before, task, link);
+        TAILQ_INSERT_AFTER(&lane->waiting, before, task, link);
     else
-        TAILQ_INSERT_HEAD(&workers->waiting, task, link);
+        TAILQ_INSERT_HEAD(&lane->waiting, task, link);
     task->waiting = true;
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&workers->wake_thread);
@@ -144,7 +162,7 @@ bool workers_replace(struct workers *workers, struct task *older, struct task *n
     bool replaced = older->waiting;
     if (replaced) {
         TAILQ_INSERT_BEFORE(older, newer, link);
-        TAILQ_REMOVE(&workers->waiting, older, link);
+        TAILQ_REMOVE(&lane_or_common(workers, older->lane)->waiting, older, link);
         older->waiting = false;
         newer->waiting = true;
     }
@@ -158,9 +176,9 @@ void workers_defer(struct workers *workers, struct task *task) {
     hand_back(workers, &alone);
 }
 
-uint64_t workers_rank_reached(struct workers *workers) {
+uint64_t workers_rank_reached(struct workers *workers, struct task_lane *lane) {
     pthread_mutex_lock(&workers->lock);
-    uint64_t rank = workers->rank_reached;
+    uint64_t rank = lane_or_common(workers, lane)->rank_reached;
     pthread_mutex_unlock(&workers->lock);
     return rank;
 }

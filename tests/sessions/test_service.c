@@ -192,7 +192,8 @@ Test(service, a_single_image_has_no_ids) {
     struct image_source source = image_as_source(&image);
     struct answer *answer;
     json_t *changes = json_of("{'classes': ['DOG'], 'size': 64, 'mask': 'none'}");
-    service_segment(rig->service, &source, changes, rig_expect(rig, &answer));
+    service_segment(rig->service, SERVICE_DEFAULT_OWNER, &source, changes,
+                    rig_expect(rig, &answer));
     expect_json(answer, "{'width': 96, 'height': 64}");
     json_t *expected = json_of(
         "[{'class_id': 18, 'label': 'dog', 'score': 0.95, 'box': [60, 20, 24, 16], 'area': 384}]");
@@ -200,10 +201,11 @@ Test(service, a_single_image_has_no_ids) {
     cr_assert_eq(rle_area(&answer->reply.result.instances[0].mask), 384);
 
     json_object_set_new(changes, "fps", json_integer(5));
-    service_segment(rig->service, &source, changes, rig_expect(rig, &answer));
+    service_segment(rig->service, SERVICE_DEFAULT_OWNER, &source, changes,
+                    rig_expect(rig, &answer));
     expect_failure(answer, STATUS_INVALID, "invalid_option");
     source.size--;
-    service_segment(rig->service, &source, NULL, rig_expect(rig, &answer));
+    service_segment(rig->service, SERVICE_DEFAULT_OWNER, &source, NULL, rig_expect(rig, &answer));
     expect_failure(answer, STATUS_INVALID, "invalid_image");
     json_decref(changes);
     json_decref(expected);

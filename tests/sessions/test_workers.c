@@ -48,7 +48,7 @@ Test(workers, a_free_thread_takes_what_waits_by_rank) {
     sem_wait(&journal.begun);
     for (int i = 1; i < 6; i++)
         workers_submit(workers, &tasks[i]);
-    cr_assert_eq(workers_rank_reached(workers), 1);
+    cr_assert_eq(workers_rank_reached(workers, NULL), 1);
     cr_assert(!workers_replace(workers, &tasks[0], &tasks[6]));
     cr_assert(workers_replace(workers, &tasks[2], &tasks[6]));
     sem_post(&journal.go_on);

@@ -13,6 +13,7 @@ struct rig *rig_open(const char *state, struct service_limits limits) {
     struct status status;
     struct rig *rig = calloc(1, sizeof *rig);
     cr_assert(rig && uv_loop_init(&rig->loop) == 0);
+    rig->owner = SERVICE_DEFAULT_OWNER;
     rig->engine = engine_create(&(struct engine_config){0}, &status);
     cr_assert(rig->engine);
     rig->service = service_create(
@@ -95,7 +96,7 @@ json_t *json_of(const char *text) {
 
 static struct answer *put(struct rig *rig, const char *id, json_t *changes) {
     struct answer *answer;
-    service_put(rig->service, SERVICE_DEFAULT_OWNER, id, changes, rig_expect(rig, &answer));
+    service_put(rig->service, rig->owner, id, changes, rig_expect(rig, &answer));
     json_decref(changes);
     cr_assert(!answer->done);
     return rig_wait(answer);
@@ -118,7 +119,7 @@ struct answer *rig_call(struct rig *rig,
                         void (*call)(struct service *, const char *, const char *, struct reply_to),
                         const char *id) {
     struct answer *answer;
-    call(rig->service, SERVICE_DEFAULT_OWNER, id, rig_expect(rig, &answer));
+    call(rig->service, rig->owner, id, rig_expect(rig, &answer));
     return rig_wait(answer);
 }
 
@@ -155,7 +156,7 @@ struct answer *rig_send(struct rig *rig, const char *id, struct scene scene, con
         const char *name = strsep(&pair, "=");
         cr_assert(frame_request_parse(&request, name, pair, &status), "%s", status.detail);
     }
-    service_frame(rig->service, SERVICE_DEFAULT_OWNER, id, &request, to);
+    service_frame(rig->service, rig->owner, id, &request, to);
     cr_assert(!answer->done);
     return answer;
 }

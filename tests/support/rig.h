@@ -33,6 +33,7 @@ struct rig {
     uv_loop_t loop;
     struct engine *engine;
     struct service *service;
+    const char *owner; // of the requests that follow
     struct answer *answers;
     int answered;
 };
