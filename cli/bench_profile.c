@@ -51,11 +51,23 @@ static const char *name_type(enum type type) {
 
 static json_t *name_kind(const struct kind *kind) {
     static const char *const names[OP_COUNT] = {
-        [OP_PIXELS] = "pixels",       [OP_COPY] = "copy",
-        [OP_BROADCAST] = "broadcast", [OP_ADD] = "add",
-        [OP_MULTIPLY] = "multiply",   [OP_RELU] = "relu",
-        [OP_SIGMOID] = "sigmoid",     [OP_LAYER_NORM] = "layer norm",
-        [OP_MAX_POOL] = "max pool",   [OP_RESAMPLE] = "resample",
+        [OP_PIXELS] = "pixels",
+        [OP_COPY] = "copy",
+        [OP_BROADCAST] = "broadcast",
+        [OP_ADD] = "add",
+        [OP_MULTIPLY] = "multiply",
+        [OP_RELU] = "relu",
+        [OP_SIGMOID] = "sigmoid",
+        [OP_LAYER_NORM] = "layer norm",
+        [OP_MAX_POOL] = "max pool",
+        [OP_RESAMPLE] = "resample",
+        [OP_GELU] = "gelu",
+        [OP_GROUP_NORM] = "group norm",
+        [OP_GATHER] = "gather",
+        [OP_PRODUCT] = "product",
+        [OP_MASK_BIAS] = "mask bias",
+        [OP_WINDOW_ATTENTION] = "window attention",
+        [OP_DEFORMABLE_ATTENTION] = "deformable attention",
         [OP_CONCAT] = "concat",
     };
     char what[64];

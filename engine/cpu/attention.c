@@ -16,12 +16,8 @@ static float *pack_head(const struct call *call, int input, int item, int head, 
     struct shape shape = call->node->inputs[input]->shape;
     size_t size = head_size(call->node), count = shape_positions(shape);
     float *rows = *room;
-    for (size_t i = 0; i < count; i++, *room += size) {
-        size_t first = (item * count + i) * shape.channels + head * size;
-        const float *row = call_read(call, input, first, size, *room);
-        if (row != *room)
-            memcpy(*room, row, size * sizeof(float));
-    }
+    for (size_t i = 0; i < count; i++, *room += size)
+        call_copy(call, input, (item * count + i) * shape.channels + head * size, size, *room);
     return rows;
 }
 

@@ -24,6 +24,85 @@ struct lanes {
 #define vector_multiply_add(sum, a, b) ((sum) + (a) * (b))
 #endif
 
+#if LANES == 8
+#define EVEN_LANES(a, b) __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14)
+#define ODD_LANES(a, b) __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15)
+#else
+#define EVEN_LANES(a, b)                                                                           \
+    __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
+#define ODD_LANES(a, b)                                                                            \
+    __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31)
+#endif
+
+// Each round rotates the bits of an element's row and column by one.
+static inline __attribute__((always_inline)) void transpose(vector tile[LANES]) {
+#pragma GCC unroll 4
+    for (int round = 1; round < LANES; round *= 2) {
+        vector next[LANES];
+#pragma GCC unroll 8
+        for (ptrdiff_t i = 0; i < LANES / 2; i++) {
+            next[i] = EVEN_LANES(tile[2 * i], tile[2 * i + 1]);
+            next[LANES / 2 + i] = ODD_LANES(tile[2 * i], tile[2 * i + 1]);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            tile[i] = next[i];
+    }
+}
+
+// Puts packed rows of `length` into the lanes; past `count`, the last stands in. With a `factor`
+// other than 0, it adds that much of them instead.
+static inline void load_rows(struct lanes *block, const float *rows, ptrdiff_t count,
+                             ptrdiff_t length, float factor) {
+    ptrdiff_t c = 0;
+    for (; c + LANES <= length; c += LANES) {
+        for (ptrdiff_t part = 0; part < TILE_VECTORS; part++) {
+            vector tile[LANES];
+#pragma GCC unroll 16
+            for (int i = 0; i < LANES; i++)
+                tile[i] = *(const vector *)(rows + MIN(part * LANES + i, count - 1) * length + c);
+            transpose(tile);
+#pragma GCC unroll 16
+            for (int i = 0; i < LANES; i++) {
+                vector *column = &block[c + i].parts[part];
+                if (factor != 0)
+                    *column += factor * tile[i];
+                else
+                    *column = tile[i];
+            }
+        }
+    }
+    for (; c < length; c++) {
+        float *column = (float *)&block[c];
+        for (int i = 0; i < BLOCK; i++) {
+            float value = rows[MIN(i, count - 1) * length + c];
+            column[i] = factor != 0 ? column[i] + factor * value : value;
+        }
+    }
+}
+
+// The other way, for the first `count` lanes, to rows that are `step` apart.
+static inline void store_rows(float *rows, ptrdiff_t step, ptrdiff_t count, ptrdiff_t length,
+                              const struct lanes *block) {
+    ptrdiff_t c = 0;
+    for (; c + LANES <= length; c += LANES) {
+        for (ptrdiff_t part = 0; part < TILE_VECTORS; part++) {
+            vector tile[LANES];
+#pragma GCC unroll 16
+            for (int i = 0; i < LANES; i++)
+                tile[i] = block[c + i].parts[part];
+            transpose(tile);
+#pragma GCC unroll 16
+            for (int i = 0; i < LANES; i++)
+                if (part * LANES + i < count)
+                    *(vector *)(rows + (part * LANES + i) * step + c) = tile[i];
+        }
+    }
+    for (; c < length; c++)
+        for (int i = 0; i < MIN(count, BLOCK); i++)
+            rows[i * step + c] = ((const float *)&block[c])[i];
+}
+
 // 2^x for x <= 0, to a relative error of 3e-7.
 static inline vector power_of_two(vector x) {
     const float rounder = 0x1.8p23f; // adding it leaves the nearest integer in the low bits
@@ -59,18 +138,11 @@ static inline void multiply_block(struct lanes *out, int rows, const float *a, p
     }
 }
 
-static inline void add_bias(struct lanes *scores, const struct attention *head, int first) {
-    const float scale = sqrtf((float)head->size);
-    float *columns = (float *)scores;
-    for (ptrdiff_t i = 0; i < MIN(BLOCK, head->query_count - first); i++)
-        for (ptrdiff_t k = 0; k < head->key_count; k++)
-            columns[k * BLOCK + i] += scale * head->bias[(first + i) * head->key_count + k];
-}
-
 // Turns a block's dot products into weights that are not yet normalised, and returns their sums.
 static inline struct lanes weigh(struct lanes *scores, const struct attention *head, int first) {
     if (head->bias)
-        add_bias(scores, head, first);
+        load_rows(scores, head->bias + (ptrdiff_t)first * head->key_count,
+                  head->query_count - first, head->key_count, sqrtf((float)head->size));
     const float scale = (float)M_LOG2E / sqrtf((float)head->size);
     const int count = head->key_count;
     struct lanes highest = scores[0], sums = {0};
@@ -90,23 +162,29 @@ static inline struct lanes weigh(struct lanes *scores, const struct attention *h
 // `block` gets a row for each channel. Past the end, the last of `rows` stands in.
 static inline void load_block(struct lanes *block, const float *rows, const struct attention *head,
                               int first) {
-    float *columns = (float *)block;
-    for (int i = 0; i < BLOCK; i++) {
-        const float *query = rows + (ptrdiff_t)MIN(first + i, head->query_count - 1) * head->size;
-        for (int c = 0; c < head->size; c++)
-            columns[c * BLOCK + i] = query[c];
-    }
+    load_rows(block, rows + (ptrdiff_t)first * head->size, head->query_count - first, head->size,
+              0);
 }
 
 static inline void store_results(const struct attention *head, int first, struct lanes *block,
                                  struct lanes sums) {
-    for (int c = 0; c < head->size; c++)
-        for (int part = 0; part < TILE_VECTORS; part++)
-            block[c].parts[part] /= sums.parts[part];
-    const float *columns = (const float *)block;
-    for (int i = 0; i < MIN(BLOCK, head->query_count - first); i++)
+    for (int part = 0; part < TILE_VECTORS; part++) {
+        vector share = 1 / sums.parts[part];
         for (int c = 0; c < head->size; c++)
-            head->out[(ptrdiff_t)(first + i) * head->size + c] = columns[c * BLOCK + i];
+            block[c].parts[part] *= share;
+    }
+    store_rows(head->out + (ptrdiff_t)first * head->size, head->size, head->query_count - first,
+               head->size, block);
+}
+
+static inline void product(const struct product *rows) {
+    struct lanes *block = (struct lanes *)rows->scratch, *dots = block + rows->size;
+    for (ptrdiff_t first = 0; first < rows->a_count; first += BLOCK) {
+        load_rows(block, rows->a + first * rows->size, rows->a_count - first, rows->size, 0);
+        multiply_block(dots, rows->b_count, rows->b, rows->size, 1, block, rows->size);
+        store_rows(rows->out + first * rows->out_step, (ptrdiff_t)rows->out_step,
+                   rows->a_count - first, rows->b_count, dots);
+    }
 }
 
 static inline void attend(const struct attention *head) {

@@ -2,6 +2,7 @@
 // the tables.
 #include <dnnl.h>
 
+#include "base/macros.h"
 #include "engine/cpu/loops.h"
 
 static float dot(const float *a, const float *b, size_t size) {
@@ -58,6 +59,45 @@ static void attend_gradient(const struct attention *head, const float *gradient,
     }
 }
 
+static void product(const struct product *rows) {
+    for (ptrdiff_t i = 0; i < rows->a_count; i++)
+        for (ptrdiff_t k = 0; k < rows->b_count; k++)
+            rows->out[i * rows->out_step + k] =
+                dot(rows->a + i * rows->size, rows->b + k * rows->size, rows->size);
+}
+
+// Adds what point `k` samples to its head's channels. fmin and fmax also tame a NaN.
+static void sample_point(const struct sampling *query, ptrdiff_t k, float weight) {
+    int width = query->widths[k], height = query->heights[k];
+    float x = query->x * (float)width - 0.5f + query->offsets[2 * k];
+    float y = query->y * (float)height - 0.5f + query->offsets[2 * k + 1];
+    int left = (int)floorf(fminf(fmaxf(x, -2), (float)width));
+    int top = (int)floorf(fminf(fmaxf(y, -2), (float)height));
+    for (int row = MAX(top, 0); row < MIN(top + 2, height); row++) {
+        for (int column = MAX(left, 0); column < MIN(left + 2, width); column++) {
+            float share = (1 - fabsf(y - (float)row)) * (1 - fabsf(x - (float)column));
+            ptrdiff_t cell = query->starts[k] + row * width + column;
+            ptrdiff_t first = k / query->points * query->size;
+            for (ptrdiff_t c = first; c < first + query->size; c++)
+                query->out[c] +=
+                    weight * share * sampling_value(query, cell * query->heads * query->size + c);
+        }
+    }
+}
+
+static void sample(const struct sampling *query) {
+    memset(query->out, 0, sizeof(float) * query->heads * query->size);
+    for (int first = 0; first < query->heads * query->points; first += query->points) {
+        float highest = -INFINITY, total = 0;
+        for (int k = first; k < first + query->points; k++)
+            highest = fmaxf(highest, query->logits[k]);
+        for (int k = first; k < first + query->points; k++)
+            total += expf(query->logits[k] - highest);
+        for (int k = first; k < first + query->points; k++)
+            sample_point(query, k, expf(query->logits[k] - highest) / total);
+    }
+}
+
 #ifdef __x86_64__
 static bool has_isa(dnnl_cpu_isa_t wanted) {
     return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
@@ -85,8 +125,12 @@ bool kernels_have_vnni(void) {
 }
 
 struct kernels kernels_for(enum isa isa) {
-    struct kernels kernels = {
-        .name = "c", .attend = attend, .attend_bf16 = attend, .attend_gradient = attend_gradient};
+    struct kernels kernels = {.name = "c",
+                              .attend = attend,
+                              .attend_bf16 = attend,
+                              .attend_gradient = attend_gradient,
+                              .product = product,
+                              .sample = sample};
     fill_with_loops(&kernels);
 #ifdef __x86_64__
     if (isa >= ISA_AVX2)

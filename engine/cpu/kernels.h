@@ -31,6 +31,47 @@ static inline size_t attention_scratch_count(size_t key_count, size_t size) {
     return (key_count + size) * ATTENTION_MAX_BLOCK + (key_count + 1) * (size + 1);
 }
 
+// The dot product of each packed row of `a` with each of `b`.
+struct product {
+    const float *a, *b;
+    int a_count, b_count, size;
+    float *out; // a row for each of `a`, `out_step` apart
+    size_t out_step;
+    float *scratch; // product_scratch_count() floats
+};
+
+static inline size_t product_scratch_count(size_t b_count, size_t size) {
+    return (b_count + size) * ATTENTION_MAX_BLOCK;
+}
+
+// One query of deformable attention. What it has for each point goes by head, and can be read up
+// to a multiple of SAMPLING_STEP points.
+struct sampling {
+    const void *values; // for each cell of each level, the channels of all heads
+    bool bf16;          // or else they are fp32
+    int heads, points, size;
+    const int32_t *widths, *heights, *starts; // of each point's level, in cells
+    float x, y;                               // the query's centre, in fractions of the map
+    const float *offsets, *logits;
+    float *out, *scratch;
+};
+
+enum { SAMPLING_STEP = 16 };
+
+static inline size_t sampling_scratch_count(size_t rounded_points) {
+    return 9 * rounded_points;
+}
+
+static inline float sampling_value(const struct sampling *sampling, ptrdiff_t at) {
+    if (!sampling->bf16)
+        return ((const float *)sampling->values)[at];
+    union {
+        uint32_t bits;
+        float value;
+    } wide = {(uint32_t)((const uint16_t *)sampling->values)[at] << 16};
+    return wide.value;
+}
+
 // `out` may be `a` or `b`. A function of one operand ignores `b`.
 typedef void elementwise_kernel(float *out, const float *a, const float *b, size_t count);
 
@@ -43,9 +84,12 @@ struct kernels {
     void (*narrow_to_bytes)(uint8_t *bytes, const float *x, int lowest, float step, size_t count);
     void (*scale_bytes)(float *out, const uint8_t *x, const float *gain, const float *bias,
                         size_t count);
-    elementwise_kernel *add, *multiply, *maximum, *relu, *sigmoid;
+    elementwise_kernel *add, *multiply, *maximum, *relu, *sigmoid, *gelu;
+    elementwise_kernel *mask_bias;     // of one query; see graph_mask_bias
     elementwise_kernel *relu_gradient; // a where b > 0, else 0
     void (*add_scaled)(float *sum, const float *x, float factor, size_t count);
+    void (*add_moments)(float *sums, float *squares, const float *x, size_t count);
+    void (*scale)(float *out, const float *x, const float *gain, const float *bias, size_t count);
 
     // `gain` and `bias` are both given or both NULL.
     void (*layer_norm)(float *out, const float *x, const float *gain, const float *bias,
@@ -61,6 +105,8 @@ struct kernels {
     // Writes the gradient by the queries, keys or values to `out`, which is none of them.
     void (*attend_gradient)(const struct attention *attention, const float *gradient,
                             enum attention_input by);
+    void (*product)(const struct product *product);
+    void (*sample)(const struct sampling *sampling);
 };
 
 // The best that this CPU runs. DNNL_MAX_CPU_ISA lowers it, as it does for oneDNN.

@@ -4,13 +4,17 @@
 #define LANES 16
 #define TILE_ROWS 8 // the sums take 16 of the 32 registers
 #define vector_max _mm512_max_ps
+#define vector_widen(bf16)                                                                         \
+    ((vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(bf16))), 16))
 
-#include "engine/cpu/attention_simd.h"
 #include "engine/cpu/loops.h"
+#include "engine/cpu/sampling_simd.h"
 
 void kernels_fill_avx512(struct kernels *kernels) {
     kernels->name = "avx512";
     fill_with_loops(kernels);
     kernels->attend = kernels->attend_bf16 = attend;
+    kernels->product = product;
+    kernels->sample = sample;
     kernels->attend_gradient = attend_gradient;
 }

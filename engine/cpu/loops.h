@@ -72,6 +72,33 @@ ELEMENTWISE(maximum, a[i] > b[i] ? a[i] : b[i])
 ELEMENTWISE(relu, pass_if_positive(a[i], a[i]))
 ELEMENTWISE(relu_gradient, pass_if_positive(a[i], b[i]))
 ELEMENTWISE(sigmoid, 1 / (1 + expf(-a[i])))
+ELEMENTWISE(gelu, a[i] * (1 + erff(a[i] * (float)M_SQRT1_2)) / 2)
+
+static void mask_bias(float *out, const float *logits, const float *unused, size_t count) {
+    (void)unused;
+    int seen = 0;
+#pragma omp simd reduction(| : seen)
+    for (size_t i = 0; i < count; i++)
+        seen |= logits[i] >= 0;
+    const float hidden = seen ? ATTENTION_BLOCKED : 0;
+    SIMD for (size_t i = 0; i < count; i++) {
+        out[i] = pass_if_positive(hidden, -logits[i]);
+    }
+}
+
+static void add_moments(float *sums, float *squares, const float *x, size_t count) {
+    SIMD for (size_t i = 0; i < count; i++) {
+        sums[i] += x[i];
+        squares[i] += x[i] * x[i];
+    }
+}
+
+static void scale_floats(float *out, const float *x, const float *gain, const float *bias,
+                         size_t count) {
+    SIMD for (size_t i = 0; i < count; i++) {
+        out[i] = x[i] * gain[i] + bias[i];
+    }
+}
 
 static inline void add_scaled(float *sum, const float *x, float factor, size_t count) {
     SIMD for (size_t i = 0; i < count; i++) {
@@ -167,6 +194,10 @@ static void fill_with_loops(struct kernels *kernels) {
     kernels->maximum = maximum;
     kernels->relu = relu;
     kernels->sigmoid = sigmoid;
+    kernels->gelu = gelu;
+    kernels->mask_bias = mask_bias;
+    kernels->add_moments = add_moments;
+    kernels->scale = scale_floats;
     kernels->relu_gradient = relu_gradient;
     kernels->add_scaled = add_scaled;
     kernels->layer_norm = layer_norm;

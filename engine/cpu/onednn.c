@@ -272,8 +272,9 @@ static bool list_fused(dnnl_post_ops_t fused, const struct node *node, struct st
                    status))
             return false;
     }
-    return !node->window.relu ||
-           check(dnnl_post_ops_append_eltwise(fused, 1, dnnl_eltwise_relu, 0, 0), status);
+    dnnl_alg_kind_t activation = node->window.relu ? dnnl_eltwise_relu : dnnl_eltwise_gelu_erf;
+    return (!node->window.relu && !node->window.gelu) ||
+           check(dnnl_post_ops_append_eltwise(fused, 1, activation, 0, 0), status);
 }
 
 // `steps` are those of an int8 kernel, or NULL.

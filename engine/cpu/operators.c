@@ -28,11 +28,9 @@ static void run_pixels(const struct call *call) {
 // NULL for a copy.
 static elementwise_kernel *elementwise_kernel_for(const struct call *call) {
     elementwise_kernel *const kernels[OP_COUNT] = {
-        [OP_ADD] = call->kernels->add,
-        [OP_MULTIPLY] = call->kernels->multiply,
-        [OP_RELU] = call->kernels->relu,
-        [OP_SIGMOID] = call->kernels->sigmoid,
-        [OP_RELU_GRADIENT] = call->kernels->relu_gradient,
+        [OP_ADD] = call->kernels->add,   [OP_MULTIPLY] = call->kernels->multiply,
+        [OP_RELU] = call->kernels->relu, [OP_SIGMOID] = call->kernels->sigmoid,
+        [OP_GELU] = call->kernels->gelu, [OP_RELU_GRADIENT] = call->kernels->relu_gradient,
     };
     return kernels[call->node->op];
 }
@@ -203,6 +201,13 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
         [OP_RESAMPLE] = &cpu_resample,
         [OP_ATTENTION] = &cpu_attention,
         [OP_CONCAT] = &concat,
+        [OP_GELU] = &elementwise,
+        [OP_GROUP_NORM] = &cpu_group_norm,
+        [OP_GATHER] = &cpu_gather,
+        [OP_PRODUCT] = &cpu_product,
+        [OP_MASK_BIAS] = &cpu_mask_bias,
+        [OP_WINDOW_ATTENTION] = &cpu_window_attention,
+        [OP_DEFORMABLE_ATTENTION] = &cpu_deformable_attention,
         [OP_SUM] = &sum,
         [OP_RELU_GRADIENT] = &elementwise,
         [OP_LAYER_NORM_GRADIENT] = &layer_norm,

@@ -27,6 +27,8 @@ struct cpu_operator {
 const struct cpu_operator *cpu_operator_for(enum op op);
 
 extern const struct cpu_operator cpu_attention, cpu_resample, cpu_resample_gradient;
+extern const struct cpu_operator cpu_window_attention, cpu_deformable_attention;
+extern const struct cpu_operator cpu_gather, cpu_group_norm, cpu_product, cpu_mask_bias;
 
 // Below this many elements, waking a second thread costs more than it saves.
 enum { PARALLEL_MIN_COUNT = 1 << 16 };
@@ -56,6 +58,14 @@ static inline const float *call_read(const struct call *call, int input, size_t 
         call->kernels->widen_bytes(room, (const uint8_t *)call->in[input] + first,
                                    lowest_of(x->type), x->scale.step, count);
     return room;
+}
+
+// The same, always into `room`.
+static inline void call_copy(const struct call *call, int input, size_t first, size_t count,
+                             float *room) {
+    const float *values = call_read(call, input, first, count, room);
+    if (values != room)
+        memcpy(room, values, count * sizeof(float));
 }
 
 // Where to compute the elements from `first` on, before call_write: in place, or in `room`.

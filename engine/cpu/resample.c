@@ -22,10 +22,12 @@ static int max_taps(int from, int to) {
 
 // Fills in the taps of one axis, and returns where their weights end. fmin and fmax also tame a
 // window that is not a number.
-static float *make_taps(struct taps *taps, int from, int to, float begin, float end, float centre,
-                        float *weights) {
+static float *make_taps(struct taps *taps, int from, int to, float begin, float end,
+                        const struct node *node, float *weights) {
+    float centre = node->resample.centre;
     float step = (end - begin) * (float)from / (float)to;
-    float radius = fmaxf(fminf(step, (float)(WIDEST_WINDOW * from) / (float)to), 1);
+    float radius =
+        node->resample.sharp ? 1 : fmaxf(fminf(step, (float)(WIDEST_WINDOW * from) / (float)to), 1);
     for (int i = 0; i < to; i++) {
         float middle = begin * (float)from + ((float)i + 0.5f) * step - centre;
         middle = fminf(fmaxf(middle, 0), (float)(from - 1));
@@ -59,11 +61,11 @@ static struct filter make_filter(const struct call *call, struct shape from, str
     filter.rooms[0] = (float *)(filter.columns + to.width);
     filter.rooms[1] = filter.rooms[0] + (size_t)MAX(from.width, to.width) * to.channels;
 
-    float centre = call->node->resample.centre, *weights = filter.rooms[1];
+    float *weights = filter.rooms[1];
     weights += filter.rooms[1] - filter.rooms[0];
-    weights =
-        make_taps(filter.rows, from.height, to.height, window.top, window.bottom, centre, weights);
-    make_taps(filter.columns, from.width, to.width, window.left, window.right, centre, weights);
+    weights = make_taps(filter.rows, from.height, to.height, window.top, window.bottom, call->node,
+                        weights);
+    make_taps(filter.columns, from.width, to.width, window.left, window.right, call->node, weights);
 
     int left = from.width, right = 0;
     for (int x = 0; x < to.width; x++) {
@@ -84,10 +86,12 @@ static size_t line_start(struct shape shape, int item, int y) {
 
 static void run_resample(const struct call *call) {
     struct shape from = call->node->inputs[0]->shape, to = call->node->shape;
-#pragma omp parallel for if (to.batch > 1)
-    for (int item = 0; item < to.batch; item++) {
+    int bands = to.batch == 1 && call_is_large(call) ? omp_get_max_threads() : 1;
+#pragma omp parallel for if (to.batch * bands > 1)
+    for (int task = 0; task < to.batch * bands; task++) {
+        int item = task / bands, band = task % bands;
         struct filter filter = make_filter(call, from, to, item, call_scratch(call));
-        for (int y = 0; y < to.height; y++) {
+        for (int y = band * to.height / bands; y < (band + 1) * to.height / bands; y++) {
             struct taps rows = filter.rows[y];
             float *blend = memset(filter.rooms[0], 0, filter.span * sizeof(float));
             for (int k = 0; k < rows.count; k++) {

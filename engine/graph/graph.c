@@ -2,6 +2,7 @@
 #include "engine/graph/graph.h"
 
 #include <assert.h>
+#include <float.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -195,6 +196,10 @@ struct node *graph_sigmoid(struct graph *graph, struct node *x) {
     return graph_append(graph, like(graph, OP_SIGMOID, x, NULL));
 }
 
+struct node *graph_gelu(struct graph *graph, struct node *x) {
+    return graph_append(graph, like(graph, OP_GELU, x, NULL));
+}
+
 // Whether `vector` is absent, or a weight with one value for each channel.
 static bool fits_channels(const struct node *vector, int channels) {
     return !vector || (vector->op == OP_WEIGHT && shape_count(vector->shape) == (size_t)channels);
@@ -207,6 +212,17 @@ struct node *graph_layer_norm(struct graph *graph, struct node *x, struct node *
         return mismatch(graph, "a layer norm", x->shape, gain->shape);
     struct node node = like(graph, OP_LAYER_NORM, x, gain);
     node.inputs[2] = bias;
+    return graph_append(graph, node);
+}
+
+struct node *graph_group_norm(struct graph *graph, struct node *x, struct node *gain,
+                              struct node *bias, int groups) {
+    int channels = x->shape.channels;
+    if (channels % groups != 0 || !fits_channels(gain, channels) || !fits_channels(bias, channels))
+        return mismatch(graph, "a group norm", x->shape, gain->shape);
+    struct node node = like(graph, OP_GROUP_NORM, x, gain);
+    node.inputs[2] = bias;
+    node.norm.groups = groups;
     return graph_append(graph, node);
 }
 
@@ -258,6 +274,12 @@ struct node *graph_resize(struct graph *graph, struct node *x, int height, int w
     return graph_crop(graph, x, NULL, 0.5f, height, width);
 }
 
+struct node *graph_interpolate(struct graph *graph, struct node *x, int height, int width) {
+    struct node *node = graph_resize(graph, x, height, width);
+    node->resample.sharp = true;
+    return node;
+}
+
 struct node *graph_attention(struct graph *graph, struct node *queries, struct node *keys,
                              struct node *values, struct node *bias, int heads) {
     struct shape shape = queries->shape;
@@ -283,5 +305,70 @@ struct node *graph_concat(struct graph *graph, struct node *a, struct node *b) {
     struct node node = like(graph, OP_CONCAT, a, b);
     node.shape.height = 1;
     node.shape.width = (int)(shape_positions(a->shape) + shape_positions(b->shape));
+    return graph_append(graph, node);
+}
+
+struct node *graph_gather(struct graph *graph, struct node *x, struct node *indices) {
+    struct shape shape = indices->shape;
+    if (indices->op != OP_WEIGHT || shape.batch != 1 ||
+        shape_positions(x->shape) > 1 << FLT_MANT_DIG) // beyond which an index would be rounded
+        return mismatch(graph, "a gather", x->shape, shape);
+    shape.batch = x->shape.batch;
+    shape.channels *= x->shape.channels;
+    struct node node = moved(OP_GATHER, x, shape);
+    node.inputs[1] = indices;
+    return graph_append(graph, node);
+}
+
+struct node *graph_product(struct graph *graph, struct node *a, struct node *b) {
+    if (a->shape.batch != b->shape.batch || a->shape.channels != b->shape.channels)
+        return mismatch(graph, "a product", a->shape, b->shape);
+    struct node node = like(graph, OP_PRODUCT, a, b);
+    node.type = TYPE_F32;
+    node.shape = (struct shape){a->shape.batch, 1, (int)shape_positions(a->shape),
+                                (int)shape_positions(b->shape)};
+    return graph_append(graph, node);
+}
+
+struct node *graph_mask_bias(struct graph *graph, struct node *logits) {
+    struct node node = like(graph, OP_MASK_BIAS, logits, NULL);
+    node.type = TYPE_F32;
+    return graph_append(graph, node);
+}
+
+struct node *graph_window_attention(struct graph *graph, struct node *queries, struct node *keys,
+                                    struct node *values, struct node *table, int window,
+                                    int shift) {
+    assert(shift >= 0 && shift < window);
+    struct shape shape = queries->shape;
+    int heads = table->shape.channels;
+    if (memcmp(&keys->shape, &shape, sizeof shape) != 0 ||
+        memcmp(&values->shape, &shape, sizeof shape) != 0 || shape.channels % heads != 0 ||
+        table->op != OP_WEIGHT || table->shape.width != (2 * window - 1) * (2 * window - 1))
+        return mismatch(graph, "attention in windows", shape, table->shape);
+    struct node node = like(graph, OP_WINDOW_ATTENTION, queries, keys);
+    node.inputs[ATTENTION_VALUES] = values;
+    node.inputs[ATTENTION_BIAS] = table;
+    node.attention.heads = heads;
+    node.attention.window = window;
+    node.attention.shift = shift;
+    return graph_append(graph, node);
+}
+
+struct node *graph_deformable_attention(struct graph *graph, struct node *values,
+                                        struct node *offsets, struct node *logits, int heads,
+                                        struct pyramid levels) {
+    struct shape shape = values->shape;
+    size_t rows = shape.batch * shape_positions(shape), points = logits->shape.channels;
+    if (type_is_integer(values->type) || shape.height != 1 ||
+        shape.width != pyramid_start(&levels, levels.count) || shape.channels % heads != 0 ||
+        points % ((size_t)heads * levels.count) != 0 ||
+        shape_count(logits->shape) != rows * points ||
+        shape_count(offsets->shape) != rows * points * 2)
+        return mismatch(graph, "deformable attention", shape, offsets->shape);
+    struct node node = like(graph, OP_DEFORMABLE_ATTENTION, values, offsets);
+    node.inputs[DEFORMABLE_LOGITS] = logits;
+    node.deformable.heads = heads;
+    node.deformable.levels = levels;
     return graph_append(graph, node);
 }

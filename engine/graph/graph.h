@@ -40,6 +40,14 @@ enum op {
     OP_RESAMPLE,   // (x, windows), the last optional
     OP_ATTENTION,  // see enum attention_input
     OP_CONCAT,     // (a, b)
+    OP_GELU,       // (x)
+    OP_GROUP_NORM, // (x, gain, bias)
+    OP_GATHER,     // (x, indices)
+    OP_PRODUCT,    // (a, b)
+    OP_MASK_BIAS,  // (logits)
+
+    OP_WINDOW_ATTENTION,     // see enum attention_input; its bias is the table
+    OP_DEFORMABLE_ATTENTION, // see enum deformable_input
 
     // What differentiation adds. Each takes the gradient of its operator's result first.
     OP_SUM,                  // (gradient), undoing a broadcast
@@ -58,6 +66,14 @@ enum conv_input { CONV_X, CONV_KERNEL, CONV_BIAS, CONV_GAIN, CONV_RESIDUAL, NODE
 
 // The last is optional.
 enum attention_input { ATTENTION_QUERIES, ATTENTION_KEYS, ATTENTION_VALUES, ATTENTION_BIAS };
+
+enum deformable_input { DEFORMABLE_VALUES, DEFORMABLE_OFFSETS, DEFORMABLE_LOGITS };
+
+// Maps of several sizes, which lie one after another in a sequence.
+enum { PYRAMID_MAX_LEVELS = 4 };
+struct pyramid {
+    int count, heights[PYRAMID_MAX_LEVELS], widths[PYRAMID_MAX_LEVELS];
+};
 
 enum { NO_PORT = -1 };
 
@@ -79,15 +95,24 @@ struct node {
         } copy;
         struct {
             int size, stride; // padded by size / 2 all round
-            bool relu;        // fused by the planner
+            bool relu, gelu;  // fused by the planner; at most one of them
         } window;             // convolutions and pools
         struct {
             float centre; // where in its cell a source value lies; 0.5 is the middle
+            bool sharp;   // the filter does not widen
         } resample;
         struct {
             int heads;
             enum attention_input by; // of a gradient
+            int window, shift;       // of OP_WINDOW_ATTENTION
         } attention;
+        struct {
+            int heads;
+            struct pyramid levels;
+        } deformable;
+        struct {
+            int groups;
+        } norm;
         struct {
             size_t first_position; // of the part that a gradient is by
         } concat;
@@ -152,10 +177,14 @@ struct node *graph_add(struct graph *graph, struct node *a, struct node *b);
 struct node *graph_multiply(struct graph *graph, struct node *a, struct node *b);
 struct node *graph_relu(struct graph *graph, struct node *x);
 struct node *graph_sigmoid(struct graph *graph, struct node *x);
+struct node *graph_gelu(struct graph *graph, struct node *x); // the exact one, by erf
 
 // Over the channels, with an epsilon of 1e-5.
 struct node *graph_layer_norm(struct graph *graph, struct node *x, struct node *gain,
                               struct node *bias);
+// Over each map and each of `groups` runs of channels, with the same epsilon.
+struct node *graph_group_norm(struct graph *graph, struct node *x, struct node *gain,
+                              struct node *bias, int groups);
 
 // `kernel` is a weight of [out, in, size, size], or of [out, in] for a linear layer. The result is
 // gain * (kernel * x) + bias. A kernel always comes with the same gain and 8-bit scales, which
@@ -171,6 +200,8 @@ struct node *graph_crop(struct graph *graph, struct node *x, struct node *window
                         int height, int width);
 // The same filter, on each whole map of a batch.
 struct node *graph_resize(struct graph *graph, struct node *x, int height, int width);
+// Plain bilinear, which skips values when it shrinks.
+struct node *graph_interpolate(struct graph *graph, struct node *x, int height, int width);
 
 // softmax(queries . keys / sqrt(head size) + bias) . values, over all positions of each map. The
 // heads share `bias`, which is NULL or [batch or 1, 1, queries, keys] in fp32, and has no gradient.
@@ -181,6 +212,40 @@ struct node *graph_attention(struct graph *graph, struct node *queries, struct n
 
 // The positions of `a` and then those of `b`, as a sequence.
 struct node *graph_concat(struct graph *graph, struct node *a, struct node *b);
+
+// `indices` is a weight of [1, height, width, k]: positions of `x`, or -1 for zeros. The result is
+// height x width, and has the channels of those k positions side by side.
+struct node *graph_gather(struct graph *graph, struct node *x, struct node *indices);
+
+// The dot product of each position of `a` with each of `b`: [batch, 1, a's, b's], in fp32.
+struct node *graph_product(struct graph *graph, struct node *a, struct node *b);
+// A bias of attention, in fp32, that hides the keys whose logits are negative. A query that would
+// be left with none sees them all. No gradient passes.
+struct node *graph_mask_bias(struct graph *graph, struct node *logits);
+
+// Swin's attention. The maps are padded with zeros to whole windows, rolled up and left by `shift`,
+// and attended within each window. `table` is a weight of [(2 window - 1)^2, heads]: the bias for
+// each query's row less its key's, and within that for the columns, both from the lowest. Two
+// tokens of which only one has come round an edge get WINDOW_APART as well.
+#define WINDOW_APART (-100.0f)
+struct node *graph_window_attention(struct graph *graph, struct node *queries, struct node *keys,
+                                    struct node *values, struct node *table, int window, int shift);
+
+// Deformable DETR's attention, of a sequence of `levels` to itself. Each position has a logit for
+// each head, level and point, in that order, and an offset (x, y) for each, in cells of that level
+// from its own centre. Values are sampled bilinearly, with zeros outside, and weighed by the
+// softmax of a head's logits.
+struct node *graph_deformable_attention(struct graph *graph, struct node *values,
+                                        struct node *offsets, struct node *logits, int heads,
+                                        struct pyramid levels);
+
+// Where a level begins; for one past the last, the sequence's length.
+static inline int pyramid_start(const struct pyramid *levels, int level) {
+    int start = 0;
+    for (int i = 0; i < level; i++)
+        start += levels->heights[i] * levels->widths[i];
+    return start;
+}
 
 static inline size_t type_bytes(enum type type) {
     return type == TYPE_F32 ? 4 : type == TYPE_BF16 ? 2 : 1;

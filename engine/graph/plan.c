@@ -37,6 +37,8 @@ static bool can_absorb(const struct node *reader, const struct node *node,
     if (node->op != OP_CONV)
         return node->op == OP_ADD || node->op == OP_RELU || node->op == OP_PIXELS ||
                node->op == OP_MAX_POOL;
+    if (node->window.gelu)
+        return false;
     if (node->inputs[CONV_RESIDUAL]) // which must be able to lie in the result's place
         return reader->type == node->type;
     return reader->type == node->type || reader->type == TYPE_F32 ||
@@ -80,6 +82,10 @@ static void fuse_into_conv(struct node *node, const struct life *lives) {
     } else if (node->op == OP_RELU && x->op == OP_CONV && can_absorb(node, x, lives)) {
         absorb(node, x);
         node->window.relu = true;
+    } else if (node->op == OP_GELU && x->op == OP_CONV && can_absorb(node, x, lives) &&
+               !x->window.relu && !type_is_integer(node->type)) {
+        absorb(node, x);
+        node->window.gelu = true;
     }
 }
 

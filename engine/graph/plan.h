@@ -14,8 +14,8 @@ struct plan {
     size_t arena_bytes;
 };
 
-// Rewrites the graph, which must outlive the plan. A convolution takes over the addition, ReLU or
-// change of type that follows it. Where it can, it gets its residual's own place, and adds to it
-// there.
+// Rewrites the graph, which must outlive the plan. A convolution takes over the addition,
+// activation or change of type that follows it. Where it can, it gets its residual's own place, and
+// adds to it there.
 bool plan_init(struct plan *plan, struct graph *graph, struct status *status);
 void plan_fini(struct plan *plan);

@@ -174,6 +174,61 @@ static void call_attend_gradient(const struct call *call) {
     call->kernels.attend_gradient(&head, floats(call->trial, READ, queries * size), by);
 }
 
+static void call_add_moments(const struct call *call) {
+    size_t size = call->size;
+    float *both = floats(call->trial, WRITTEN, 2 * size);
+    call->kernels.add_moments(both, both + size, floats(call->trial, READ, size), size);
+}
+
+static void call_scale(const struct call *call) {
+    size_t size = call->size;
+    float *x = floats(call->trial, WRITTEN, size), *both = floats(call->trial, READ, 2 * size);
+    call->kernels.scale(x, x, both, both + size, size);
+}
+
+// Each of the three lengths takes its turn.
+static void call_product(const struct call *call) {
+    size_t lengths[] = {33, 19, 21};
+    lengths[call->size % 3] = call->size;
+    struct product rows = {.a_count = (int)lengths[0],
+                           .b_count = (int)lengths[1],
+                           .size = (int)lengths[2],
+                           .out_step = lengths[1] + 2};
+    rows.a = floats(call->trial, READ, lengths[0] * lengths[2]);
+    rows.b = floats(call->trial, READ, lengths[1] * lengths[2]);
+    rows.out = floats(call->trial, WRITTEN, lengths[0] * rows.out_step);
+    rows.scratch = floats(call->trial, SCRATCH, product_scratch_count(lengths[1], lengths[2]));
+    call->kernels.product(&rows);
+}
+
+// `size` is that of a head. Some offsets lead far outside, and one is not a number.
+static void call_sample(const struct call *call) {
+    enum { HEADS = 3, POINTS = 6, ROOM = 2 * SAMPLING_STEP, CELLS = 2 * 3 + 4 * 5 };
+    int32_t widths[ROOM], heights[ROOM], starts[ROOM];
+    float offsets[2 * ROOM] = {NAN, 0, 1e30f, 0, 0, -INFINITY};
+    for (int i = 0; i < ROOM; i++) {
+        widths[i] = i % 2 ? 5 : 3;
+        heights[i] = i % 2 ? 4 : 2;
+        starts[i] = i % 2 ? 2 * 3 : 0;
+    }
+    for (int i = 6; i < 2 * ROOM; i++)
+        offsets[i] = random_uniform(&call->trial->random, -3, 3);
+    struct sampling query = {.heads = HEADS,
+                             .points = POINTS,
+                             .size = (int)call->size,
+                             .widths = widths,
+                             .heights = heights,
+                             .starts = starts,
+                             .x = 0.3f,
+                             .y = 0.6f,
+                             .offsets = offsets};
+    query.values = floats(call->trial, READ, call->size * HEADS * CELLS);
+    query.logits = floats(call->trial, READ, ROOM);
+    query.out = floats(call->trial, WRITTEN, HEADS * call->size);
+    query.scratch = floats(call->trial, SCRATCH, sampling_scratch_count(ROOM));
+    call->kernels.sample(&query);
+}
+
 #define KERNEL(name) #name, offsetof(struct kernels, name)
 
 static const struct row {
@@ -192,6 +247,12 @@ static const struct row {
     {KERNEL(maximum), call_elementwise, 0},
     {KERNEL(relu), call_elementwise, 0},
     {KERNEL(sigmoid), call_elementwise, 1e-6f},
+    {KERNEL(gelu), call_elementwise, 1e-6f},
+    {KERNEL(mask_bias), call_elementwise, 0},
+    {KERNEL(add_moments), call_add_moments, 1e-6f},
+    {KERNEL(scale), call_scale, 1e-6f},
+    {KERNEL(product), call_product, 1e-4f},
+    {KERNEL(sample), call_sample, 1e-5f},
     {KERNEL(relu_gradient), call_elementwise, 0},
     {KERNEL(add_scaled), call_add_scaled, 1e-6f},
     {KERNEL(layer_norm), call_layer_norm, 2e-5f},

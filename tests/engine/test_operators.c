@@ -123,6 +123,67 @@ static struct node *concat(struct bench *bench, const int *sizes) {
                         weight(bench, (struct shape){2, 2, 3, first->shape.channels}));
 }
 
+// Sizes: whether a convolution comes before it, which takes it over.
+static struct node *gelu(struct bench *bench, const int *sizes) {
+    struct node *x = sizes[0] ? conv(bench, (int[]){4, 24, 1, 1, 1}) : values(bench, SMALL);
+    return graph_relu(bench->graph, graph_add(bench->graph, graph_gelu(bench->graph, x),
+                                              values(bench, x->shape)));
+}
+
+// Sizes: whether it is large, and the groups.
+static struct node *group_norm(struct bench *bench, const int *sizes) {
+    struct node *x = values(bench, map_of(sizes)), *gain = vector(bench, x->shape.channels);
+    return graph_group_norm(bench->graph, x, gain, vector(bench, x->shape.channels), sizes[1]);
+}
+
+// Sizes: the result's height and width.
+static struct node *interpolate(struct bench *bench, const int *sizes) {
+    struct node *x = values(bench, (struct shape){1, 12, 17, 19});
+    return graph_interpolate(bench->graph, x, sizes[0], sizes[1]);
+}
+
+// Sizes: the result's height and width, and how many positions each of its own takes.
+static struct node *gather(struct bench *bench, const int *sizes) {
+    float *data;
+    struct node *indices =
+        graph_constant(bench->graph, (struct shape){1, sizes[0], sizes[1], sizes[2]}, &data);
+    for (size_t i = 0; i < shape_count(indices->shape); i++)
+        data[i] = (float)random_below(&bench->random, shape_positions(SMALL) + 1) - 1;
+    return graph_gather(bench->graph, values(bench, SMALL), indices);
+}
+
+// Sizes: queries, the map's side, and channels.
+static struct node *product(struct bench *bench, const int *sizes) {
+    struct node *a = values(bench, (struct shape){2, 1, sizes[0], sizes[2]});
+    return graph_product(bench->graph, a,
+                         values(bench, (struct shape){2, sizes[1], sizes[1], sizes[2]}));
+}
+
+// Sizes: keys. With few, some queries would be left with none.
+static struct node *mask_bias(struct bench *bench, const int *sizes) {
+    return graph_mask_bias(bench->graph, values(bench, (struct shape){2, 1, 20, sizes[0]}));
+}
+
+// Sizes: the map's height and width, the window, the shift, and the size of each of two heads.
+static struct node *window_attention(struct bench *bench, const int *sizes) {
+    struct shape shape = {2, sizes[0], sizes[1], 2 * sizes[4]};
+    struct node *queries = values(bench, shape), *keys = values(bench, shape);
+    struct node *table =
+        weight(bench, (struct shape){1, 1, (2 * sizes[2] - 1) * (2 * sizes[2] - 1), 2});
+    return graph_window_attention(bench->graph, queries, keys, values(bench, shape), table,
+                                  sizes[2], sizes[3]);
+}
+
+// Sizes: levels, heads, the size of a head, and points on each level.
+static struct node *deformable_attention(struct bench *bench, const int *sizes) {
+    struct pyramid levels = {sizes[0], {2, 3, 6}, {3, 5, 9}};
+    int count = pyramid_start(&levels, levels.count), points = sizes[0] * sizes[1] * sizes[3];
+    struct node *x = values(bench, (struct shape){2, 1, count, sizes[1] * sizes[2]});
+    struct node *offsets = values(bench, (struct shape){2, 1, count, 2 * points});
+    struct node *logits = values(bench, (struct shape){2, 1, count, points});
+    return graph_deformable_attention(bench->graph, x, offsets, logits, sizes[1], levels);
+}
+
 #define CASE(build) #build, build
 
 static const struct {
@@ -167,6 +228,24 @@ static const struct {
     {CASE(attention), {3, 2, 2, 5, 2}, true},
     {CASE(concat), {0}, true},
     {CASE(concat), {1}, true},
+    {CASE(gelu), {0}, false},
+    {CASE(gelu), {1}, false},
+    {CASE(group_norm), {0, 19}, false},
+    {CASE(group_norm), {1, 5}, false},
+    {CASE(interpolate), {3, 4}, true},
+    {CASE(interpolate), {61, 59}, false},
+    {CASE(gather), {4, 9, 1}, false},
+    {CASE(gather), {23, 21, 4}, false},
+    {CASE(product), {1, 1, 1}, false},
+    {CASE(product), {37, 15, 40}, false},
+    {CASE(mask_bias), {2}, false},
+    {CASE(mask_bias), {41}, false},
+    {CASE(window_attention), {5, 7, 3, 0, 5}, false},
+    {CASE(window_attention), {8, 12, 4, 2, 8}, false},
+    {CASE(window_attention), {4, 9, 7, 3, 32}, false},
+    {CASE(window_attention), {2, 13, 12, 6, 16}, false},
+    {CASE(deformable_attention), {1, 1, 3, 1}, false},
+    {CASE(deformable_attention), {3, 2, 32, 4}, false},
 };
 
 static void check_all(enum type type, double tolerance) {

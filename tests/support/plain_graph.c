@@ -78,10 +78,11 @@ static void convolve(const struct node *node, enum direction direction, struct v
 
 // The weight of each source cell in one result cell.
 static void triangle(double *weights, int from, int to, int cell, double begin, double end,
-                     double centre) {
+                     const struct node *node) {
+    double centre = node->resample.centre;
     double step = (end - begin) * from / to, total = 0;
     double middle = CLAMP(begin * from + (cell + 0.5) * step - centre, 0, from - 1);
-    double radius = fmax(fmin(step, 2.0 * from / to), 1);
+    double radius = node->resample.sharp ? 1 : fmax(fmin(step, 2.0 * from / to), 1);
     for (int k = 0; k < from; k++)
         total += weights[k] = fmax(1 - fabs(k - middle) / radius, 0);
     for (int k = 0; k < from; k++)
@@ -90,12 +91,12 @@ static void triangle(double *weights, int from, int to, int cell, double begin, 
 
 static void resample(const struct node *node, enum direction direction, struct value x,
                      struct value windows, struct value y) {
-    double rows[x.shape.height], columns[x.shape.width], centre = node->resample.centre;
+    double rows[x.shape.height], columns[x.shape.width];
     for (size_t i = 0; i < shape_count(y.shape); i++) {
         struct place to = place_of(y.shape, i);
         const double *box = windows.data ? at(windows, to.item, 0, 0, 0) : (double[]){0, 0, 1, 1};
-        triangle(rows, x.shape.height, y.shape.height, to.y, box[1], box[3], centre);
-        triangle(columns, x.shape.width, y.shape.width, to.x, box[0], box[2], centre);
+        triangle(rows, x.shape.height, y.shape.height, to.y, box[1], box[3], node);
+        triangle(columns, x.shape.width, y.shape.width, to.x, box[0], box[2], node);
         for (int row = 0; row < x.shape.height; row++)
             for (int column = 0; rows[row] > 0 && column < x.shape.width; column++)
                 multiply(direction, at(x, to.item, row, column, to.channel),
@@ -170,6 +171,71 @@ static double joined(const struct node *node, const struct value *in, struct pla
                                : row_of(in[1], to.item, position - in_first)[to.channel];
 }
 
+static double attended_in_window(const struct node *node, const struct value *in, struct place to) {
+    int side = node->attention.window, shift = node->attention.shift;
+    int size = node->shape.channels / node->attention.heads, head = to.channel / size;
+    int height = ROUND_UP(node->shape.height, side), width = ROUND_UP(node->shape.width, side);
+    int y = (to.y - shift + height) % height, x = (to.x - shift + width) % width; // once rolled
+    double sum = 0, total = 0;
+    for (int row = y / side * side; row < y / side * side + side; row++) {
+        for (int column = x / side * side; column < x / side * side + side; column++) {
+            int from_y = (row + shift) % height, from_x = (column + shift) % width;
+            int entry = (y - row + side - 1) * (2 * side - 1) + x - column + side - 1;
+            double score = *at(in[ATTENTION_BIAS], 0, 0, entry, head);
+            if ((from_y < shift) != (to.y < shift) || (from_x < shift) != (to.x < shift))
+                score += WINDOW_APART;
+            if (is_inside(node->shape, from_y, from_x)) {
+                score += dot(at(in[0], to.item, to.y, to.x, 0),
+                             at(in[1], to.item, from_y, from_x, 0), head * size, size) /
+                         sqrt(size);
+                sum += exp(score) * *at(in[2], to.item, from_y, from_x, to.channel);
+            }
+            total += exp(score);
+        }
+    }
+    return sum / total;
+}
+
+static double sampled(const struct node *node, const struct value *in, struct place to) {
+    const struct pyramid *levels = &node->deformable.levels;
+    int own = 0, points = in[DEFORMABLE_LOGITS].shape.channels / node->deformable.heads;
+    while (pyramid_start(levels, own + 1) <= to.x)
+        own++;
+    div_t cell = div(to.x - pyramid_start(levels, own), levels->widths[own]);
+    int first = to.channel / (node->shape.channels / node->deformable.heads) * points;
+    double sum = 0, total = 0;
+    for (int k = 0; k < points; k++) {
+        int level = k / (points / levels->count);
+        int width = levels->widths[level], height = levels->heights[level];
+        const double *offset = at(in[DEFORMABLE_OFFSETS], to.item, 0, to.x, 2 * (first + k));
+        double x = (cell.rem + 0.5) / levels->widths[own] * width + offset[0] - 0.5;
+        double y = (cell.quot + 0.5) / levels->heights[own] * height + offset[1] - 0.5;
+        double odds = exp(*at(in[DEFORMABLE_LOGITS], to.item, 0, to.x, first + k));
+        total += odds;
+        for (int i = 0; i < width * height; i++) {
+            div_t other = div(i, width);
+            sum += odds * fmax(1 - fabs(other.rem - x), 0) * fmax(1 - fabs(other.quot - y), 0) *
+                   *at(in[DEFORMABLE_VALUES], to.item, 0, pyramid_start(levels, level) + i,
+                       to.channel);
+        }
+    }
+    return sum / total;
+}
+
+static double gathered(const struct value *in, struct place to) {
+    int channels = in[0].shape.channels;
+    double index = *at(in[1], 0, to.y, to.x, to.channel / channels);
+    return index < 0 ? 0 : row_of(in[0], to.item, (int)index)[to.channel % channels];
+}
+
+static double mask_bias(struct value logits, struct place to) {
+    const double *row = at(logits, to.item, to.y, to.x, 0);
+    for (int k = 0; k < logits.shape.channels; k++)
+        if (row[k] >= 0)
+            return row[to.channel] < 0 ? ATTENTION_BLOCKED : 0;
+    return 0;
+}
+
 // Returns one over the deviation.
 static double standardise(double *out, const double *x, int count) {
     double mean = 0, variance = 0;
@@ -195,6 +261,24 @@ static void normalise(const struct node *node, const struct value *in, struct va
                 *y += in[0].data[first + k] * scale * ((k == c) - (1 + unit[k] * unit[c]) / count);
         }
     }
+}
+
+static void normalise_groups(const struct node *node, const struct value *in, struct value out) {
+    int size = out.shape.channels / node->norm.groups,
+        count = (int)shape_positions(out.shape) * size;
+    double *group = calloc(count, sizeof(double));
+    for (int item = 0; item < out.shape.batch; item++) {
+        for (int first = 0; first < out.shape.channels; first += size) {
+            for (int i = 0; i < count; i++)
+                group[i] = row_of(in[0], item, i / size)[first + i % size];
+            standardise(group, group, count);
+            for (int i = 0; i < count; i++) {
+                int c = first + i % size;
+                row_of(out, item, i / size)[c] = group[i] * in[1].data[c] + in[2].data[c];
+            }
+        }
+    }
+    free(group);
 }
 
 // Element `i` of the result. `so_far` is what the loops over whole values left there.
@@ -227,6 +311,19 @@ static double element(const struct node *node, const struct value *in, size_t i,
     case OP_CONCAT:
     case OP_CONCAT_GRADIENT:
         return joined(node, in, to);
+    case OP_GELU:
+        return in[0].data[i] * erfc(-in[0].data[i] / M_SQRT2) / 2;
+    case OP_GATHER:
+        return gathered(in, to);
+    case OP_PRODUCT:
+        return dot(row_of(in[0], to.item, to.x), row_of(in[1], to.item, to.channel), 0,
+                   in[0].shape.channels);
+    case OP_MASK_BIAS:
+        return mask_bias(in[0], to);
+    case OP_WINDOW_ATTENTION:
+        return attended_in_window(node, in, to);
+    case OP_DEFORMABLE_ATTENTION:
+        return sampled(node, in, to);
     default:
         return so_far;
     }
@@ -271,6 +368,8 @@ static void evaluate(const struct node *node, struct value *values) {
         normalise(node, in, out);
     else if (node->op == OP_ATTENTION || node->op == OP_ATTENTION_GRADIENT)
         attend(node, in, out);
+    else if (node->op == OP_GROUP_NORM)
+        normalise_groups(node, in, out);
     else if (node->op == OP_SUM)
         sum_into(out, in[0]);
     for (size_t i = 0; i < shape_count(out.shape); i++)
