@@ -96,6 +96,8 @@ const struct flag flag_table[] = {
      .preset = "1", .min = 0, .max = 1e15},
     {"set", "NAME=VALUE", FIELD(LIST, set), COMMAND_TRACK | COMMAND_EVAL | COMMAND_BENCH,
      .help = "sets an option, such as size=640 or classes=person,car; may be repeated"},
+    {"preset", "default|paper", FIELD(CHOICE, preset), COMMAND_SERVE | COMMAND_TRACK | COMMAND_EVAL,
+     .help = "paper tracks as ROVIS does, with its constants", .preset = "default"},
     {"replay", "DIR", FIELD(TEXT, replay), COMMAND_TRACK | COMMAND_EVAL,
      .help = "keeps the network's output here, and reuses it for pictures seen before"},
 

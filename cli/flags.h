@@ -30,6 +30,7 @@ struct flags {
     // Shared.
     const char *model, *adapter, *state;
     int device;
+    int preset;    // an enum preset
     int precision; // an enum precision
     int64_t threads;
     int log_level; // an enum log_level

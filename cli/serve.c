@@ -56,6 +56,7 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
         .socket = serving.listener.socket,
         .origins = origins,
         .state = flags->state,
+        .preset = flags->preset,
         .http = {.max_connections = (int)flags->max_connections,
                  .idle_timeout_s = (int)flags->idle_timeout_s,
                  .transfer_timeout_s = (int)flags->transfer_timeout_s,

@@ -19,6 +19,8 @@ json_t *settings_parse(const struct flags *flags, struct status *status) {
     bool ok = changes || FAIL_MEMORY(status);
     for (int i = 0; ok && i < flags->set.count; i++)
         ok = add_setting(changes, flags->set.items[i], status);
+    if (ok && flags->preset == PRESET_PAPER && !json_object_get(changes, "preset"))
+        ok = add_setting(changes, "preset=paper", status);
     if (ok)
         return changes;
     json_decref(changes);

@@ -1,4 +1,4 @@
-// From --set to options.
+// From --set and --preset to options.
 #pragma once
 
 #include <jansson.h>

@@ -1,6 +1,8 @@
 // One file for each picture, named by a hash of the pixels and the model. It holds every class down
 // to a low score, so it serves nearly any options: a header, the instances as they lie in memory,
 // and their logits. A file that does not fit, being damaged or of another version, is made again.
+//
+// What track queries find depends on all the frames before, so a job that has any is never kept.
 #include "engine/replay.h"
 
 #include <libavutil/hash.h>
@@ -63,7 +65,8 @@ static void encode(const struct engine_job *job, struct buffer *file) {
 
 static bool is_sound(const struct instance *instance, const struct engine_info *model) {
     return instance->class_index >= 0 && instance->class_index < model->class_count &&
-           instance->mask.width > 0 && instance->mask.height > 0 && instance->score <= 1;
+           instance->mask.width > 0 && instance->mask.height > 0 && instance->score <= 1 &&
+           instance->track == 0;
 }
 
 // Gives the job what it asks for. On success the job takes over the file's bytes, as its logits.
@@ -131,6 +134,11 @@ void replay_run(const char *folder, struct engine *engine, struct engine_job *co
         struct engine_job wholes[MAX_BATCH], *batch[MAX_BATCH], *missing[MAX_BATCH];
         int size = 0;
         for (; next < count && size < MAX_BATCH; next++) {
+            if (jobs[next]->track_count > 0) {
+                batch[size] = jobs[next];
+                missing[size++] = NULL;
+                continue;
+            }
             if (recall(folder, model, jobs[next]))
                 continue;
             wholes[size] =
@@ -142,6 +150,8 @@ void replay_run(const char *folder, struct engine *engine, struct engine_job *co
         if (size > 0)
             engine_run(engine, batch, size);
         for (int i = 0; i < size; i++) {
+            if (!missing[i])
+                continue;
             record(folder, model, &wholes[i], missing[i]);
             engine_job_fini(&wholes[i]);
         }

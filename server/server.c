@@ -115,6 +115,7 @@ static void on_loaded(uv_async_t *handle) {
         struct service_config config = {.engine = server->engine,
                                         .state = api->config->state,
                                         .limits = api->config->service,
+                                        .preset = api->config->preset,
                                         .sources = cameras_keeper(api->cameras)};
         api->service = service_create(&server->loop, &config, &server->status);
     }

@@ -10,7 +10,8 @@
 struct server_config {
     int socket; // listening; taken over
     struct origin_policy origins;
-    const char *state; // as in struct service_config
+    const char *state;  // as in struct service_config
+    enum preset preset; // likewise
 
     struct http_limits http;
     struct service_limits service;

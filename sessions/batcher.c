@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "engine/replay.h"
-#include "sessions/link.h"
 
 static void run_engine(void *context, void *const *tickets, int count) {
     struct service *service = context;
@@ -95,6 +94,7 @@ bool batcher_prepare(struct ticket *ticket, void (*then)(struct ticket *)) {
 void batcher_undo(struct ticket *ticket) {
     image_fini(&ticket->input);
     frame_recall_fini(&ticket->recall);
+    inquiry_fini(&ticket->inquiry);
     engine_job_fini(&ticket->job);
     service_release(ticket->service, ticket->input_charge);
     ticket->charge -= ticket->input_charge;
@@ -107,6 +107,10 @@ static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket
         .min_score =
             ticket->kind == TICKET_FRAME ? link_min_score(options) : (float)options->min_score,
         .wanted = options->classes,
+        .tracks = ticket->inquiry.queries,
+        .track_count = ticket->inquiry.count,
+        .min_track_score = rovis_min_track_score(options),
+        .tracks_answer_alone = options->track_answers == ANSWERS_OWN,
     };
     ticket->then = then;
     ticket->task = (struct task){
@@ -133,6 +137,7 @@ struct tracker_input batcher_findings(const struct ticket *ticket) {
         .height = ticket->info.height,
         .options = &ticket->options,
         .model = ticket->service->model,
+        .inquiry = &ticket->inquiry,
     };
 }
 

@@ -35,6 +35,21 @@ float footprint_area(const struct footprint *footprint) {
            (FOOTPRINT_SIDE * FOOTPRINT_SIDE);
 }
 
+// On the grid of the smaller window, which is the finer.
+float footprint_iou(const struct footprint *a, const struct footprint *b) {
+    if (box_area(box_intersect(a->window, b->window)) == 0)
+        return 0;
+    const struct footprint *fine = box_area(a->window) <= box_area(b->window) ? a : b;
+    const struct footprint *coarse = fine == a ? b : a;
+    struct footprint shared = {.window = fine->window};
+    for (int row = 0; row < FOOTPRINT_SIDE; row++)
+        for (int column = 0; column < FOOTPRINT_SIDE; column++)
+            if (fine->rows[row] >> column & 1)
+                shared.count += covers(coarse->mask, fine->window, column, row);
+    float area = MIN(footprint_area(&shared), footprint_area(coarse));
+    return area > 0 ? area / (footprint_area(a) + footprint_area(b) - area) : 0;
+}
+
 bool footprint_lies_on(const struct footprint *part, const struct footprint *whole, float share) {
     // The windows alone rule out nearly every pair.
     float most = box_area(box_intersect(part->window, whole->window));

@@ -18,5 +18,7 @@ void footprint_init(struct footprint *footprint, const struct mask *mask);
 // As a fraction of the frame.
 float footprint_area(const struct footprint *footprint);
 
+float footprint_iou(const struct footprint *a, const struct footprint *b);
+
 // Whether at least `share` of the object `part` lies on the object `whole`.
 bool footprint_lies_on(const struct footprint *part, const struct footprint *whole, float share);

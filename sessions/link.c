@@ -3,7 +3,8 @@
 // optimal assignment.
 //
 // `iou` compares an instance's box with the track's last. `match` compares it with where the track
-// is heading, and their appearances; a close enough likeness does without any overlap.
+// is heading, and their appearances; a close enough likeness does without any overlap. `rovis`
+// comes here only for tracks that have no query, as after a change of adapter, and does as `match`.
 #include "sessions/link.h"
 
 #include <stdlib.h>
@@ -137,10 +138,11 @@ static float match_weak(const struct seeker *seeker, const struct instance *inst
 static const struct tracker trackers[] = {
     [TRACKER_MATCH] = {match_confident, match_weak, .predicts = true},
     [TRACKER_IOU] = {overlap_confident, overlap_weak, .predicts = false},
+    [TRACKER_ROVIS] = {match_confident, match_weak, .predicts = true},
 };
 
 float link_min_score(const struct options *options) {
-    return WEAK_SHARE * (float)options->min_score;
+    return (options->tracker == TRACKER_ROVIS ? 1 : WEAK_SHARE) * (float)options->min_score;
 }
 
 static bool run_pass(float (*rule)(const struct seeker *, const struct instance *),
@@ -152,14 +154,15 @@ static bool run_pass(float (*rule)(const struct seeker *, const struct instance 
     int *chosen = malloc((size_t)count * sizeof *chosen);
     bool ok = (gains && chosen) || FAIL_MEMORY(status);
     for (int i = 0; ok && i < count; i++)
-        for (int k = 0; k < seeker_count; k++)
+        for (int k = 0; k < seeker_count && sightings[i].track < 0; k++)
             gains[i * seeker_count + k] =
                 seekers[k].taken ? 0 : rule(&seekers[k], sightings[i].instance);
     ok = ok && assign_best(gains, count, seeker_count, chosen, status);
     for (int i = 0; ok && i < count; i++) {
+        if (chosen[i] < 0)
+            continue;
         sightings[i].track = chosen[i];
-        if (chosen[i] >= 0)
-            seekers[chosen[i]].taken = true;
+        seekers[chosen[i]].taken = true;
     }
     free(gains);
     free(chosen);
@@ -179,6 +182,7 @@ bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count
         const struct track *track = &tracks->items[i];
         seekers[i] = (struct seeker){
             .track = track,
+            .taken = track->has_query && options->tracker == TRACKER_ROVIS,
             .faded = track->score < FADED_SHARE * (float)options->min_score,
             .class_index = class_find(model, track->summary.class_id),
             .expected =

@@ -2,19 +2,22 @@
 // any thread.
 #pragma once
 
+#include "sessions/footprint.h"
 #include "sessions/tracks.h"
 
 // An instance of this frame, on its way to being listed.
 struct sighting {
     const struct instance *instance;
+    const struct footprint *footprint;
     int track; // an index into the tracks, or -1
 };
 
-// The lowest score that can keep a track, which is what to ask the engine for.
+// The lowest score with which a static query's instance can keep a track, which is what to ask the
+// engine for.
 float link_min_score(const struct options *options);
 
-// Gives tracks to sightings, one to one. They come by falling score, with no track yet. If the
-// camera is seen to have moved, every track's course moves with it.
+// Gives tracks to sightings, one to one. They come by falling score, and those that have a track
+// keep it. If the camera is seen to have moved, every track's course moves with it.
 bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
                     const struct options *options, const struct engine_info *model,
                     struct status *status);

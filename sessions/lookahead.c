@@ -1,6 +1,9 @@
 // The engine keeps no state, so a frame can go through it before the frames ahead have been
 // committed. This file foresees their verdicts on a copy of the order. A wrong guess costs only
 // time: the head of the line is judged afresh, and started then if it was passed over here.
+//
+// Under `rovis` the engine needs the tracks as the frame before leaves them. Such a frame is
+// prepared and gated ahead like any other, but goes to the engine only from the head of the line.
 #include "sessions/batcher.h"
 #include "sessions/session.h"
 
@@ -28,12 +31,57 @@ static void detected(struct ticket *frame) {
     session_advance(session);
 }
 
+static bool needs_queries(const struct ticket *frame) {
+    return frame->options.tracker == TRACKER_ROVIS && !recall_is_carried(frame);
+}
+
+static bool take_queries(struct ticket *frame, struct status *status) {
+    const struct session *session = frame->session;
+    inquiry_fini(&frame->inquiry);
+    frame->inquired = session->record;
+    return !needs_queries(frame) || inquiry_init(&frame->inquiry, &session->state.tracks,
+                                                 frame->foreseen, &frame->options, status);
+}
+
+static void submit(struct ticket *frame) {
+    frame->stage = FRAME_QUEUED;
+    batcher_submit(frame, &frame->session->turn, detected);
+}
+
+static void send_on(struct ticket *frame) {
+    if (needs_queries(frame))
+        frame->stage = FRAME_READY;
+    else
+        submit(frame);
+}
+
+bool lookahead_inquire(struct ticket *frame) {
+    const struct store_record *record = &frame->session->record;
+    if (!needs_queries(frame) ||
+        (frame->stage == FRAME_DETECTED && frame->inquired.epoch == record->epoch &&
+         frame->inquired.version == record->version))
+        return false;
+    engine_job_fini(&frame->job);
+    if (take_queries(frame, &frame->reply.status))
+        submit(frame);
+    return true;
+}
+
+static bool awaits_engine(const struct ticket *frame) {
+    return frame->stage == FRAME_READY || frame->stage == FRAME_QUEUED;
+}
+
 // A live frame that waits for the engine gives its place to a newer one that is ready too.
 static bool overtake(struct ticket *frame) {
     struct ticket *older = TAILQ_PREV(frame, ticket_list, link);
-    while (older && older->kind == TICKET_FRAME && older->stage != FRAME_QUEUED)
+    while (older && older->kind == TICKET_FRAME && !awaits_engine(older))
         older = TAILQ_PREV(older, ticket_list, link);
-    if (!older || older->kind != TICKET_FRAME || older->restarts || !batcher_replace(older, frame))
+    if (!older || older->kind != TICKET_FRAME || older->restarts)
+        return false;
+    struct status ignored; // a frame that cannot overtake waits for its own turn
+    if (older->stage == FRAME_READY)
+        send_on(frame);
+    else if (!take_queries(frame, &ignored) || !batcher_replace(older, frame))
         return false;
     recall_take_place(frame, older);
     skip(older);
@@ -52,8 +100,7 @@ static void judged(struct ticket *frame) {
         detected(frame);
         return;
     }
-    frame->stage = FRAME_QUEUED;
-    batcher_submit(frame, &frame->session->turn, detected);
+    send_on(frame);
     session_advance(frame->session);
 }
 
@@ -69,7 +116,7 @@ static void prepared(struct ticket *frame) {
         if (frame->recall.own)
             frame->stage = FRAME_PREPARED;
         else
-            batcher_submit(frame, &session->turn, detected);
+            send_on(frame);
     }
     session_advance(session);
 }
@@ -192,10 +239,10 @@ static void gate_in_order(struct session *session) {
             frame->stage = FRAME_GATING;
             recall_judge(frame, basis, frame->foreseen, judged);
         }
-        if (frame->stage < FRAME_QUEUED || (frame->stage == FRAME_QUEUED && is_live(session)))
+        if (frame->stage < FRAME_READY || (awaits_engine(frame) && is_live(session)))
             return;
         if (frame->recall.own && frame->recall.basis != basis) {
-            if (frame->stage == FRAME_DETECTED) {
+            if (frame->stage != FRAME_QUEUED) {
                 batcher_undo(frame);
                 frame->stage = FRAME_NEW;
             }

@@ -38,7 +38,11 @@ struct option_row {
 static const struct option_row rows[] = {
     {FIELD(classes), OPTION_LABELS, .for_images = true},
     {FIELD(min_score), OPTION_NUMBER, 0, 1, .fallback = NAN, .for_images = true},
-    {FIELD(tracker), OPTION_CHOICE, .choices = {"match", "iou"}},
+    {FIELD(tracker), OPTION_CHOICE, .choices = {"match", "iou", "rovis"}},
+    {FIELD(preset), OPTION_CHOICE, .choices = {"default", "paper"}},
+    {FIELD(track_nms), OPTION_CHOICE, .choices = {"plain", "matrix", "none"}},
+    {FIELD(joint_nms), OPTION_CHOICE, .choices = {"plain", "matrix", "none"}},
+    {FIELD(track_answers), OPTION_CHOICE, .choices = {"adopted", "own"}},
     {FIELD(fps), OPTION_NUMBER, 0.001, 1000, .fallback = 25},
     {FIELD(lost_ms), OPTION_INTEGER, 0, 86400000, .fallback = 2000},
     {FIELD(max_tracks), OPTION_INTEGER, 1, OPTIONS_MAX_TRACKS, .fallback = 256},
@@ -52,6 +56,17 @@ static const struct option_row rows[] = {
     {FIELD(source), .type = OPTION_URL},
     {FIELD(max_fps), OPTION_NUMBER, 0.001, 1000, .fallback = OPTIONS_DEFAULT_MAX_FPS},
 };
+
+// What `preset: paper` makes of the options that are not given. It counts a track's misses instead
+// of its time.
+static const struct {
+    const char *name;
+    double value;
+} paper_defaults[] = {{"tracker", TRACKER_ROVIS},
+                      {"track_answers", ANSWERS_OWN},
+                      {"min_score", 0.3},
+                      {"lost_ms", 86400000},
+                      {"keyframes", KEYFRAMES_ALL}};
 
 enum { LABEL_COMPARED = 48, LABELS_SUGGESTED = 3, LIST_SIZE = 256 };
 
@@ -278,6 +293,20 @@ void options_init(struct options *options, const struct engine_info *model) {
         reset(options, &rows[i], model);
 }
 
+// The defaults that follow from other options.
+static void derive(struct options *options, const struct engine_info *model) {
+    struct status unused;
+    for (size_t i = 0; i < COUNT_OF(paper_defaults); i++) {
+        const struct option_row *row = find_row(paper_defaults[i].name, OPTIONS_SESSION, &unused);
+        if (!(options->given & bit_of(row)))
+            put_number(options, row,
+                       options->preset == PRESET_PAPER ? paper_defaults[i].value
+                                                       : default_of(row, model));
+    }
+    if (!(options->given & bit_of(find_row("mode", OPTIONS_SESSION, &unused))))
+        options->mode = options->source[0] ? MODE_LIVE : MODE_ORDERED;
+}
+
 static bool apply(struct options *options, const json_t *changes, enum options_scope scope,
                   const struct engine_info *model, bool strict, struct status *status) {
     if (changes && !json_is_object(changes))
@@ -296,8 +325,15 @@ static bool apply(struct options *options, const json_t *changes, enum options_s
         else if (!set(&changed, row, value, model, strict, status))
             return false;
     }
-    if (!(changed.given & bit_of(find_row("mode", scope, status))))
-        changed.mode = changed.source[0] ? MODE_LIVE : MODE_ORDERED;
+    derive(&changed, model);
+    if (changed.tracker == TRACKER_ROVIS && !model->has_track_queries) {
+        if (strict)
+            return FAIL(status, STATUS_INVALID,
+                        "the tracker rovis, which the preset paper also chooses, needs track "
+                        "queries, and this model's adapter has none; use the tracker match, or an "
+                        "adapter that was trained with them");
+        changed.tracker = TRACKER_MATCH;
+    }
     *options = changed;
     return true;
 }
@@ -305,6 +341,16 @@ static bool apply(struct options *options, const json_t *changes, enum options_s
 bool options_apply(struct options *options, const json_t *changes, enum options_scope scope,
                    const struct engine_info *model, struct status *status) {
     return apply(options, changes, scope, model, true, status);
+}
+
+bool options_offer_preset(struct options *options, enum preset preset,
+                          const struct engine_info *model, struct status *status) {
+    const struct option_row *row = find_row("preset", OPTIONS_SESSION, status);
+    if (preset == PRESET_DEFAULT || options->given & bit_of(row))
+        return true;
+    options->given |= bit_of(row);
+    options->preset = preset;
+    return options_apply(options, NULL, OPTIONS_SESSION, model, status);
 }
 
 bool options_restore(struct options *options, const json_t *saved, const struct engine_info *model,

@@ -12,7 +12,10 @@
 
 enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024, OPTIONS_DEFAULT_MAX_FPS = 10 };
 
-enum tracker_kind { TRACKER_MATCH, TRACKER_IOU };
+enum tracker_kind { TRACKER_MATCH, TRACKER_IOU, TRACKER_ROVIS };
+enum preset { PRESET_DEFAULT, PRESET_PAPER };
+enum track_answers { ANSWERS_ADOPTED, ANSWERS_OWN };
+enum nms_kind { NMS_PLAIN, NMS_MATRIX, NMS_NONE };
 enum keyframe_rule { KEYFRAMES_ALL, KEYFRAMES_AUTO };
 enum mask_format { MASK_FORMAT_RLE, MASK_FORMAT_POLYGON, MASK_FORMAT_NONE };
 enum session_mode { MODE_ORDERED, MODE_LIVE };
@@ -27,10 +30,13 @@ struct options {
     double min_score, fps, max_fps;
     char source[URL_SIZE]; // empty for none; with its password
     int lost_ms, max_tracks, size, ttl_s;
-    int tracker;   // enum tracker_kind
-    int keyframes; // enum keyframe_rule
-    int mask;      // enum mask_format
-    int mode;      // enum session_mode
+    int tracker;              // enum tracker_kind
+    int preset;               // enum preset
+    int track_nms, joint_nms; // enum nms_kind
+    int track_answers;        // enum track_answers
+    int keyframes;            // enum keyframe_rule
+    int mask;                 // enum mask_format
+    int mode;                 // enum session_mode
     struct regions zones, lines;
 };
 
@@ -50,6 +56,10 @@ void options_init(struct options *options, const struct engine_info *model);
 bool options_apply(struct options *options, const json_t *changes, enum options_scope scope,
                    const struct engine_info *model, struct status *status);
 
+// Gives options that name no preset this one, as if they had named it.
+bool options_offer_preset(struct options *options, enum preset preset,
+                          const struct engine_info *model, struct status *status);
+
 // Every option in force, as a new object with no password; NULL if memory runs out.
 json_t *options_describe(const struct options *options, const struct engine_info *model);
 
@@ -57,6 +67,6 @@ json_t *options_describe(const struct options *options, const struct engine_info
 json_t *options_save(const struct options *options, const struct engine_info *model);
 
 // Reads what options_save made, perhaps under another model: labels that this one lacks are
-// dropped.
+// dropped, and so is `rovis` if it has no track queries.
 bool options_restore(struct options *options, const json_t *saved, const struct engine_info *model,
                      struct status *status);

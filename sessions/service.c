@@ -43,6 +43,10 @@ static bool start(struct service *service, uv_loop_t *loop, const char *state,
     if (service->model->class_count > OPTIONS_MAX_CLASSES)
         return FAIL(status, STATUS_UNSUPPORTED, "the model has more than %d classes",
                     OPTIONS_MAX_CLASSES);
+    struct options options;
+    options_init(&options, service->model);
+    if (!options_offer_preset(&options, service->preset, service->model, status))
+        return false;
     struct store_config store = {state, service->limits.max_sessions,
                                  service->limits.max_bytes / KEPT_REPLY_SHARE, on_expired, service};
     // With a second thread, one huge image does not hold up everybody's frames.
@@ -65,6 +69,7 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
     json_object_seed(0); // before any thread makes JSON
     service->engine = config->engine;
     service->replay = config->replay;
+    service->preset = config->preset;
     service->sources = config->sources;
     service->accounts.keeper = config->owners;
     service->model = engine_info(config->engine);

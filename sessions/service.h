@@ -73,6 +73,7 @@ struct service_config {
     struct service_limits limits;
     struct source_keeper sources;
     struct limit_keeper owners;
+    enum preset preset; // for each session that is put without one
 };
 
 // The answer to a request. It is freed when the callback returns; to keep `json` or `result`, copy

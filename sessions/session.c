@@ -235,7 +235,7 @@ static void serve_frame(struct session *session, struct ticket *frame) {
     case ORDER_RESTART:
         if (frame->stage == FRAME_NEW) {
             lookahead_start(frame);
-        } else {
+        } else if (!lookahead_inquire(frame)) {
             session->busy = true;
             ticket_work(frame, true, track, commit_frame);
         }
@@ -278,6 +278,7 @@ static void serve_put(struct session *session, struct ticket *put) {
         ok = tracks_copy(&next->tracks, &session->state.tracks, 0, status);
     }
     ok = ok && options_apply(&next->options, put->changes, OPTIONS_SESSION, model, status);
+    ok = ok && options_offer_preset(&next->options, session->service->preset, model, status);
     ok = ok && census_adapt(&session->state.census, &session->state.options, &next->options,
                             &next->census, status);
     record->expires_at_ms = expiry_of(next);
@@ -305,7 +306,7 @@ static void deleted(struct ticket *ticket) {
 
 static bool is_away(const struct ticket *ticket) {
     return ticket->stage != FRAME_NEW && ticket->stage != FRAME_PREPARED &&
-           ticket->stage != FRAME_DETECTED;
+           ticket->stage != FRAME_READY && ticket->stage != FRAME_DETECTED;
 }
 
 // Either takes the ticket out of the line, or sends it away, or makes the session busy.

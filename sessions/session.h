@@ -52,3 +52,7 @@ void lookahead_run(struct session *session);
 
 // Sends a frame to be prepared and run. Returns false, having failed it, if there is no room.
 bool lookahead_start(struct ticket *frame);
+
+// Sends the head of the line to the engine with the session's track queries, or fails it. Returns
+// false if it needs none, or has been there with these very ones.
+bool lookahead_inquire(struct ticket *frame);

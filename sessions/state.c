@@ -175,15 +175,21 @@ static void code_tracks(struct codec *codec, struct state *state) {
     }
 }
 
-// An embedding means something only to the heads that made it.
-static void code_embeddings(struct codec *codec, struct state *state) {
+// An embedding or a query means something only to the heads that made it. Under others, this
+// skips the rest of the section.
+static bool code_heads(struct codec *codec) {
     char heads[HEADS_SIZE];
     memcpy(heads, codec->model->heads, sizeof heads);
     CODE(codec, heads);
-    if (memcmp(heads, codec->model->heads, sizeof heads) != 0) {
-        take(codec, codec->left);
+    if (memcmp(heads, codec->model->heads, sizeof heads) == 0)
+        return true;
+    take(codec, codec->left);
+    return false;
+}
+
+static void code_embeddings(struct codec *codec, struct state *state) {
+    if (!code_heads(codec))
         return;
-    }
     for (int i = 0; i < state->tracks.count; i++) {
         struct track *track = &state->tracks.items[i];
         code_flag(codec, &track->has_embedding);
@@ -263,6 +269,19 @@ static void code_steadied(struct codec *codec, struct state *state) {
     }
 }
 
+static void code_queries(struct codec *codec, struct state *state) {
+    if (!code_heads(codec))
+        return;
+    for (int i = 0; i < state->tracks.count; i++) {
+        struct track *track = &state->tracks.items[i];
+        code_flag(codec, &track->has_query);
+        if (!track->has_query)
+            continue;
+        CODE(codec, track->query);
+        require(codec, track_query_is_finite(track));
+    }
+}
+
 // They come in this order. An older state ends after the first REQUIRED_SECTIONS, or later.
 enum { REQUIRED_SECTIONS = 6 };
 static const struct section {
@@ -271,7 +290,7 @@ static const struct section {
 } sections[] = {
     {"OPTS", code_options},    {"ORDR", code_order},    {"TRAK", code_tracks},
     {"EMBD", code_embeddings}, {"ENDD", code_ended},    {"CNTS", code_tallies},
-    {"ZONE", code_census},     {"STDY", code_steadied},
+    {"ZONE", code_census},     {"STDY", code_steadied}, {"QURY", code_queries},
 };
 
 void state_init(struct state *state, const struct engine_info *model) {

@@ -23,6 +23,6 @@ bool state_encode(const struct state *state, const struct engine_info *model, st
                   struct status *status);
 
 // Overwrites `state`, and leaves it zeroed on failure: STATUS_CONFLICT for a newer format and
-// STATUS_INVALID for damage. Embeddings that other heads made are dropped.
+// STATUS_INVALID for damage. Embeddings and queries that other heads made are dropped.
 bool state_decode(struct state *state, const uint8_t *bytes, size_t size,
                   const struct engine_info *model, struct status *status);

@@ -176,6 +176,7 @@ static void deliver(void *subject) {
     state_fini(&ticket->next);
     image_fini(&ticket->input);
     frame_recall_fini(&ticket->recall);
+    inquiry_fini(&ticket->inquiry);
     engine_job_fini(&ticket->job);
     thumbnails_fini(&ticket->cuts);
 

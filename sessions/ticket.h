@@ -13,6 +13,7 @@ TAILQ_HEAD(ticket_list, ticket);
 struct service {
     struct engine *engine;
     const char *replay;
+    enum preset preset;
     const struct engine_info *model;
     struct service_limits limits;
     struct source_keeper sources;
@@ -47,6 +48,7 @@ enum frame_stage {
     FRAME_PREPARING, // away
     FRAME_PREPARED,  // it waits for the gate to be done with the frame before
     FRAME_GATING,    // away
+    FRAME_READY,     // under `rovis`, it waits for the track queries that the frame before leaves
     FRAME_QUEUED,    // away: at the batcher, or in the engine
     FRAME_DETECTED,  // it has its instances, or is to be carried
 };
@@ -87,6 +89,8 @@ struct ticket {
     struct image input;
     size_t input_charge; // the part of `charge` that preparing it added
     struct frame_recall recall;
+    struct inquiry inquiry;
+    struct store_record inquired; // of the state that the inquiry came from
     struct engine_job job;
     double arrived_ms; // on the steady clock
     struct result_timing timing;

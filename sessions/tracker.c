@@ -6,9 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "sessions/footprint.h"
-#include "sessions/link.h"
-
 // Two instances of any classes are one object if each has this share of its mask on the other.
 static const float DUPLICATE_SHARE = 0.75f;
 // An instance is a part of a listed one of its class if it has this share of its mask on it.
@@ -31,29 +28,27 @@ struct frame {
     int listed_count;
 };
 
-static const struct footprint *footprint_of(const struct frame *frame, struct sighting sighting) {
-    return &frame->footprints[sighting.instance - frame->input->instances];
-}
-
 static void end_track(struct frame *frame, int index) {
     struct result *result = frame->result;
     result->ended[result->ended_count++] = frame->tracks->items[index].summary.id;
     tracks_end(frame->tracks, index);
 }
 
-static void end_overdue(struct frame *frame, double elapsed_ms, bool restart) {
+static void end_overdue(struct frame *frame, struct order_step step) {
     const struct tracker_input *input = frame->input;
     for (int i = frame->tracks->count - 1; i >= 0; i--) {
         struct track *track = &frame->tracks->items[i];
-        if (restart || !track_wait(track, elapsed_ms, input->options) ||
+        if (track_is_overdue(track, step, input->options) ||
             !track_keep_wanted(track, input->options, input->model))
             end_track(frame, i);
+        else
+            track->unseen_ms += step.elapsed_ms;
     }
 }
 
 static bool is_duplicate(const struct frame *frame, const struct footprint *footprint) {
     for (int i = 0; i < frame->candidate_count; i++) {
-        const struct footprint *better = footprint_of(frame, frame->candidates[i]);
+        const struct footprint *better = frame->candidates[i].footprint;
         if (footprint_lies_on(footprint, better, DUPLICATE_SHARE) &&
             footprint_lies_on(better, footprint, DUPLICATE_SHARE))
             return true;
@@ -65,17 +60,22 @@ static bool is_duplicate(const struct frame *frame, const struct footprint *foot
 static bool is_usable(const struct instance *instance, const struct options *options) {
     struct box box = instance->box;
     return isfinite(box.left + box.top + box.right + box.bottom) && box_area(box) > 0 &&
-           instance->score >= link_min_score(options) && options->classes[instance->class_index];
+           (instance->track > 0 || instance->score >= link_min_score(options)) &&
+           options->classes[instance->class_index];
 }
 
+// `rovis` has its own way with duplicates.
 static void gather_candidates(struct frame *frame) {
+    bool keeps_duplicates = frame->input->options->tracker == TRACKER_ROVIS;
     for (int i = 0; i < frame->input->instance_count; i++) {
         const struct instance *instance = &frame->input->instances[i];
         if (!is_usable(instance, frame->input->options))
             continue;
-        footprint_init(&frame->footprints[i], &instance->mask);
-        if (!is_duplicate(frame, &frame->footprints[i]))
-            frame->candidates[frame->candidate_count++] = (struct sighting){instance, -1};
+        struct footprint *footprint = &frame->footprints[i];
+        footprint_init(footprint, &instance->mask);
+        if (keeps_duplicates || !is_duplicate(frame, footprint))
+            frame->candidates[frame->candidate_count++] =
+                (struct sighting){instance, footprint, -1};
     }
 }
 
@@ -89,9 +89,11 @@ static bool is_sure(const struct frame *frame, struct sighting sighting) {
 }
 
 static bool is_part(const struct frame *frame, struct sighting sighting) {
+    if (frame->input->options->preset == PRESET_PAPER)
+        return false;
     for (int i = 0; i < frame->listed_count; i++)
         if (frame->listed[i].instance->class_index == sighting.instance->class_index &&
-            footprint_lies_on(footprint_of(frame, sighting), footprint_of(frame, frame->listed[i]),
+            footprint_lies_on(sighting.footprint, frame->listed[i].footprint,
                               sighting.track < 0 ? PART_SHARE : TRACKED_PART_SHARE))
             return true;
     return false;
@@ -126,9 +128,9 @@ static void list_carried(struct frame *frame) {
     const struct tracker_input *input = frame->input;
     for (int i = 0; i < input->instance_count; i++) {
         footprint_init(&frame->footprints[i], &input->instances[i].mask);
-        for (int k = 0; k < frame->tracks->count; k++)
-            if (frame->tracks->items[k].summary.id == input->track_ids[i])
-                list(frame, (struct sighting){&input->instances[i], k});
+        int track = tracks_find(frame->tracks, input->track_ids[i]);
+        if (track >= 0)
+            list(frame, (struct sighting){&input->instances[i], &frame->footprints[i], track});
         input->track_ids[i] = 0;
     }
 }
@@ -136,6 +138,10 @@ static void list_carried(struct frame *frame) {
 static bool list_found(struct frame *frame, struct status *status) {
     const struct tracker_input *input = frame->input;
     gather_candidates(frame);
+    if (input->options->tracker == TRACKER_ROVIS &&
+        !rovis_sift(frame->tracks, input->inquiry, frame->candidates, &frame->candidate_count,
+                    input->options, status))
+        return false;
     if (!link_sightings(frame->tracks, frame->candidates, frame->candidate_count, input->options,
                         input->model, status))
         return false;
@@ -152,7 +158,7 @@ static bool drop_hidden(struct frame *frame) {
         struct rle rle = frame->rles[i];
         frame->rles[i] = (struct rle){0};
         float area = (float)rle_area(&rle);
-        float own_area = footprint_area(footprint_of(frame, frame->listed[i])) * pixels;
+        float own_area = footprint_area(frame->listed[i].footprint) * pixels;
         if (area > 0 && area >= MIN_VISIBLE_SHARE * own_area) {
             frame->listed[kept] = frame->listed[i];
             frame->rles[kept++] = rle;
@@ -243,7 +249,7 @@ static int by_id(const void *first, const void *second) {
 
 static bool track_frame(struct frame *frame, struct status *status) {
     const struct tracker_input *input = frame->input;
-    end_overdue(frame, input->step.elapsed_ms, input->step.restart);
+    end_overdue(frame, input->step);
     if (input->carried)
         list_carried(frame);
     else if (!list_found(frame, status))
@@ -251,7 +257,8 @@ static bool track_frame(struct frame *frame, struct status *status) {
     if (!render_listed(frame, status))
         return false;
     see_listed(frame);
-    end_overdue(frame, 0, false); // those just lost have only lost_ms
+    // Those just lost have only lost_ms, and may be too late for the next frame however soon it is.
+    end_overdue(frame, (struct order_step){.frame = input->step.frame + 1});
     end_surplus(frame);
 
     struct result *result = frame->result;

@@ -2,8 +2,7 @@
 // image. Pure functions, so detections can be replayed through them; safe on any thread.
 #pragma once
 
-#include "sessions/order.h"
-#include "sessions/tracks.h"
+#include "sessions/rovis.h"
 
 struct tracker_input {
     const struct instance *instances; // by falling score
@@ -12,6 +11,7 @@ struct tracker_input {
     struct order_step step; // unused for a single image
     const struct options *options;
     const struct engine_info *model;
+    const struct inquiry *inquiry; // under `rovis`: the track queries that the engine was given
 
     // By instance, or NULL: tracker_step writes the id of each that it lists, and 0 for the rest.
     int64_t *track_ids;

@@ -7,6 +7,9 @@
 // A track that was seen in the last frame survives this long a gap, however short lost_ms is.
 static const double FRAME_GAP_MS = 1000;
 
+// Under `preset: paper` a track survives this many frames in which it is not found.
+enum { PAPER_MAX_MISSES = 9 };
+
 // How long a track's appearance and its vote take to fade to 1/e, and the least and the most that
 // one sighting replaces of its appearance.
 static const double LOOK_MEMORY_MS = 500;
@@ -72,11 +75,21 @@ void tracks_end(struct tracks *tracks, int index) {
     memmove(track, track + 1, (size_t)(tracks->count - index) * sizeof *track);
 }
 
-bool track_wait(struct track *track, double elapsed_ms, const struct options *options) {
+int tracks_find(const struct tracks *tracks, int64_t id) {
+    for (int i = 0; i < tracks->count; i++)
+        if (tracks->items[i].summary.id == id)
+            return i;
+    return -1;
+}
+
+bool track_is_overdue(const struct track *track, struct order_step step,
+                      const struct options *options) {
+    int64_t misses = track->lost ? step.frame - track->summary.last_frame - 1 : 0;
+    if (step.restart || (options->preset == PRESET_PAPER && misses > PAPER_MAX_MISSES))
+        return true;
     double patience_ms = track->lost ? options->lost_ms : fmax(options->lost_ms, FRAME_GAP_MS);
-    track->unseen_ms += elapsed_ms;
     // Steps such as 1000 / 30 ms do not add up exactly.
-    return track->unseen_ms <= patience_ms + 1e-3;
+    return track->unseen_ms + step.elapsed_ms > patience_ms + 1e-3;
 }
 
 int class_find(const struct engine_info *model, int class_id) {
@@ -91,15 +104,20 @@ int class_find(const struct engine_info *model, int class_id) {
     return low < model->class_count && model->classes[low].id == class_id ? low : -1;
 }
 
-static float standing_of(const struct track *track, const struct track_vote *vote) {
-    return vote->class_id == track->summary.class_id ? VOTE_MAJORITY * vote->weight : vote->weight;
+static float standing_of(const struct track *track, const struct track_vote *vote,
+                         const struct options *options) {
+    bool holds = vote->class_id == track->summary.class_id && options->preset != PRESET_PAPER;
+    return holds ? VOTE_MAJORITY * vote->weight : vote->weight;
 }
 
-static bool elect(struct track *track) {
+// A tie goes to the lowest class id.
+static bool elect(struct track *track, const struct options *options) {
     const struct track_vote *leader = &track->votes[0];
-    for (int i = 1; i < TRACK_VOTES; i++)
-        if (standing_of(track, &track->votes[i]) > standing_of(track, leader))
-            leader = &track->votes[i];
+    for (const struct track_vote *rival = leader + 1; rival < track->votes + TRACK_VOTES; rival++) {
+        float lead = standing_of(track, rival, options) - standing_of(track, leader, options);
+        if (lead > 0 || (lead == 0 && rival->class_id < leader->class_id))
+            leader = rival;
+    }
     if (leader->weight > 0)
         track->summary.class_id = leader->class_id;
     return leader->weight > 0;
@@ -112,12 +130,14 @@ bool track_keep_wanted(struct track *track, const struct options *options,
         if (index < 0 || !options->classes[index])
             track->votes[i].weight = 0;
     }
-    return elect(track);
+    return elect(track, options);
 }
 
-// A class with no vote yet takes the place of the weakest.
-static void vote(struct track *track, int32_t class_id, float score) {
-    float kept = (float)exp(-track->unseen_ms / VOTE_MEMORY_MS);
+// A class with no vote yet takes the place of the weakest. In the paper all sightings count alike.
+static void vote(struct track *track, int32_t class_id, float score,
+                 const struct options *options) {
+    bool alike = options->preset == PRESET_PAPER;
+    float kept = alike ? 1 : (float)exp(-track->unseen_ms / VOTE_MEMORY_MS);
     struct track_vote *own = NULL, *weakest = &track->votes[0];
     for (int i = 0; i < TRACK_VOTES; i++) {
         struct track_vote *other = &track->votes[i];
@@ -131,8 +151,8 @@ static void vote(struct track *track, int32_t class_id, float score) {
         own = weakest;
         *own = (struct track_vote){.class_id = class_id};
     }
-    own->weight += fmaxf(score, 1e-6f);
-    elect(track);
+    own->weight += alike ? 1 : fmaxf(score, 1e-6f);
+    elect(track, options);
 }
 
 static void remember_look(struct track *track, const float *embedding) {
@@ -155,6 +175,34 @@ float track_likeness(const struct track *track, const struct instance *instance)
     for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++)
         cosine += track->embedding[i] * instance->embedding[i];
     return cosine;
+}
+
+static float widen(uint16_t half) {
+    uint32_t bits = (uint32_t)half << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+void track_recall_query(const struct track *track, struct track_query *query) {
+    query->box = track->box;
+    for (int i = 0; i < ENGINE_QUERY_SIZE; i++)
+        query->values[i] = widen(track->query[i]);
+}
+
+bool track_query_is_finite(const struct track *track) {
+    bool finite = true;
+    for (int i = 0; i < ENGINE_QUERY_SIZE; i++)
+        finite &= isfinite(widen(track->query[i])) != 0;
+    return finite;
+}
+
+static void remember_query(struct track *track, const float *query) {
+    uint32_t bits[ENGINE_QUERY_SIZE];
+    memcpy(bits, query, sizeof bits);
+    for (int i = 0; i < ENGINE_QUERY_SIZE; i++)
+        track->query[i] = (uint16_t)((bits[i] + 0x8000) >> 16);
+    track->has_query = track_query_is_finite(track);
 }
 
 // A confident sighting lifts it to min_score at once, so that a track that returns does not fade
@@ -188,12 +236,20 @@ void track_see(struct track *track, const struct instance *instance, int64_t fra
         motion_init(&track->motion, instance->box);
     else
         motion_update(&track->motion, track->unseen_ms, instance->box);
-    vote(track, model->classes[instance->class_index].id, instance->score);
-    steady_score(track, instance->score, (float)options->min_score);
+    vote(track, model->classes[instance->class_index].id, instance->score, options);
+    if (options->preset == PRESET_PAPER)
+        track->score = instance->score;
+    else
+        steady_score(track, instance->score, (float)options->min_score);
     remember_size(track, instance->box);
     // A weak sighting is often half hidden, and so looks like whatever hides it.
-    if (instance->score >= (float)options->min_score || !track->has_embedding)
+    bool confident = instance->score >= (float)options->min_score;
+    if (confident || !track->has_embedding)
         remember_look(track, instance->embedding);
+    if (options->tracker != TRACKER_ROVIS)
+        track->has_query = false;
+    else if (confident || !track->has_query)
+        remember_query(track, instance->query);
 
     track_carry(track, instance, frame);
     track->unseen_ms = 0;

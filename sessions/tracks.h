@@ -4,7 +4,7 @@
 #pragma once
 
 #include "sessions/motion.h"
-#include "sessions/service.h"
+#include "sessions/order.h"
 
 enum { TRACK_VOTES = 4 }; // classes that one track keeps count of
 
@@ -30,6 +30,9 @@ struct track {
     } votes[TRACK_VOTES];
     bool has_embedding;
     float embedding[ENGINE_EMBEDDING_SIZE]; // a fading mean of its sightings, of length 1
+    bool has_query;                         // only under `rovis`
+    // In bfloat16, as it is stored, so that a session goes on alike whether or not it was reloaded.
+    uint16_t query[ENGINE_QUERY_SIZE];
 };
 
 struct track_tally {
@@ -60,8 +63,12 @@ struct track *tracks_start(struct tracks *tracks, int64_t frame);
 // Moves the track at `index` to the ended ones; those after it move up.
 void tracks_end(struct tracks *tracks, int index);
 
-// Lets time pass, and says whether the track is still to be looked for.
-bool track_wait(struct track *track, double elapsed_ms, const struct options *options);
+// The index of the track with this id, or -1.
+int tracks_find(const struct tracks *tracks, int64_t id);
+
+// Whether it is too late to look for the track in the frame that `step` leads to.
+bool track_is_overdue(const struct track *track, struct order_step step,
+                      const struct options *options);
 
 // Drops the votes for classes that are not reported, and says whether any is left.
 bool track_keep_wanted(struct track *track, const struct options *options,
@@ -73,6 +80,11 @@ void track_carry(struct track *track, const struct instance *instance, int64_t f
 
 void track_see(struct track *track, const struct instance *instance, int64_t frame,
                const struct options *options, const struct engine_info *model);
+
+void track_recall_query(const struct track *track, struct track_query *query);
+
+// Whether every value of its query is a number.
+bool track_query_is_finite(const struct track *track);
 
 // The cosine between its appearance and the instance's; 0 if it has none.
 float track_likeness(const struct track *track, const struct instance *instance);

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clips import CAR, DOG, PERSON, Pixels, Result, encode, picture
+from clips import CAR, DOG, PERSON, Pixels, Result, encode, picture, track
 from conftest import Program
 
 
@@ -52,3 +52,14 @@ def test_a_still_scene_keeps_its_ids(blobs: Program, tmp_path: Path) -> None:
     results = follow(blobs, tmp_path, list(noisy.clip(0, 255).astype(np.uint8)))
     assert [ids_of(result) for result in results] == [{"person": 1, "dog": 2}] * 3000
     assert [number for result in results for number in result["started"]] == [1, 2]
+
+
+def test_a_replay_changes_nothing_under_rovis(blobs: Program, tmp_path: Path) -> None:
+    """The same two pictures come again and again, with other track queries."""
+    near, far = (picture((PERSON, (x, 40, 24, 40))) for x in (8, 96))
+    video = encode(tmp_path / "clip.mkv", [near, near, far, near, *[far] * 10, near])
+    replay = ("--replay", tmp_path / "cache")
+    track(blobs, video, *replay)
+    for flags in ((), replay):
+        results = track(blobs, video, "--preset=paper", *flags)
+        assert [ids_of(result)["person"] for result in results] == [1, 1, 2, 1, *[2] * 10, 3]

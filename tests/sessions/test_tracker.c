@@ -1,95 +1,12 @@
 // The trackers, and the state that they leave, on instances that are made up.
 #include <criterion/criterion.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/random.h"
-#include "sessions/state.h"
-#include "sessions/tracker.h"
+#include "tests/support/film.h"
 
 TestSuite(tracker, .timeout = 60);
-
-enum { SIDE = 200, MOST = 12, PERSON = 0, CAR = 1, DOG = 2 };
-
-static const char heads[] = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
-static const struct engine_class classes[] = {{1, "person"}, {3, "car"}, {18, "dog"}};
-static const struct engine_info model = {
-    .heads = heads, .classes = classes, .class_count = 3, .min_score = 0.5f};
-
-// A rectangle in pixels. Things of one `look` have one embedding.
-struct thing {
-    int x, y, width, height;
-    int look, class_index;
-    float score, logit; // 0.9 and 1 unless given
-};
-
-struct film {
-    struct state state;
-    struct result result; // of the last frame
-    double step_ms;
-};
-
-static struct film film_start(enum tracker_kind tracker) {
-    struct film film = {.step_ms = 40};
-    state_init(&film.state, &model);
-    film.state.options.tracker = tracker;
-    return film;
-}
-
-static void film_end(struct film *film) {
-    state_fini(&film->state);
-    result_fini(&film->result);
-}
-
-// Things come by falling score. Returns the ids listed, with their x, as in "1@10 2@50 ".
-static const char *shoot(struct film *film, const struct thing *things, size_t count) {
-    struct instance instances[MOST] = {0};
-    float logits[MOST];
-    for (size_t i = 0; i < count; i++) {
-        struct thing thing = things[i];
-        struct box box = {(float)thing.x / SIDE, (float)thing.y / SIDE,
-                          (float)(thing.x + thing.width) / SIDE,
-                          (float)(thing.y + thing.height) / SIDE};
-        logits[i] = thing.logit != 0 ? thing.logit : 1;
-        instances[i] = (struct instance){.class_index = thing.class_index,
-                                         .score = thing.score > 0 ? thing.score : 0.9f,
-                                         .box = box,
-                                         .mask = {box, 1, 1, &logits[i]}};
-        instances[i].embedding[thing.look] = 1;
-    }
-    struct state *state = &film->state;
-    struct order_claim claim = {
-        .frame = -1, .has_time = true, .time_ms = state->order.last_time_ms + film->step_ms};
-    struct order_step step =
-        order_accept(&state->order, &claim, (struct digest){0}, &state->options);
-    struct tracker_input input = {instances, (int)count,      SIDE,           SIDE,
-                                  step,      &state->options, .model = &model};
-    struct tracks after;
-    struct status status;
-    result_fini(&film->result);
-    if (!tracker_step(&state->tracks, &input, &after, &film->result, &status))
-        cr_assert_fail("%s", status.detail); // a passing assertion costs more than a frame
-    tracks_fini(&state->tracks);
-    state->tracks = after;
-
-    static char text[MOST * 16];
-    text[0] = '\0';
-    for (int i = 0; i < film->result.instance_count; i++)
-        sprintf(text + strlen(text), "%d@%d ", (int)film->result.instances[i].track_id,
-                film->result.instances[i].box[0]);
-    return text;
-}
-
-#define THINGS(...) ((const struct thing[]){__VA_ARGS__})
-#define SHOOT(film, ...) shoot(film, THINGS(__VA_ARGS__), COUNT_OF(THINGS(__VA_ARGS__)))
-#define THING(left, ...)                                                                           \
-    { .x = (left), .y = 50, .width = 20, .height = 40, __VA_ARGS__ }
-
-static void pause_for(struct film *film, int frames) {
-    for (int i = 0; i < frames; i++)
-        cr_assert_str_eq(shoot(film, NULL, 0), "");
-}
 
 Test(tracker, a_weak_instance_keeps_a_track_but_starts_none) {
     for (int tracker = TRACKER_MATCH; tracker <= TRACKER_IOU; tracker++) {
@@ -97,7 +14,7 @@ Test(tracker, a_weak_instance_keeps_a_track_but_starts_none) {
         cr_assert_str_eq(SHOOT(&film, THING(10), THING(90, .score = 0.4f)), "1@10 ");
         cr_assert_str_eq(SHOOT(&film, THING(12, .score = 0.3f)), "1@12 ");
         cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.1f)), "");
-        pause_for(&film, 20);
+        film_pause(&film, 20);
         cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.3f, .look = 1)), "");
         cr_assert_str_eq(SHOOT(&film, THING(16)), "1@16 ");
         film_end(&film);
@@ -138,7 +55,7 @@ Test(tracker, a_weak_instance_needs_the_look_of_its_track) {
     struct film film = film_start(TRACKER_MATCH);
     SHOOT(&film, THING(10));
     cr_assert_str_eq(SHOOT(&film, THING(10, .score = 0.3f, .look = 1)), "");
-    pause_for(&film, 20);
+    film_pause(&film, 20);
     cr_assert_str_eq(SHOOT(&film, THING(14, .score = 0.3f)), "1@14 ");
     film_end(&film);
 }
@@ -159,7 +76,7 @@ Test(tracker, motion_tells_apart_twins_that_pass_unseen) {
         film.step_ms *= stride;
         for (int frame = 0; frame < 60; frame += stride) {
             if (frame > 20 && frame < 40)
-                pause_for(&film, 1);
+                film_pause(&film, 1);
             else
                 SHOOT(&film, THING(3 * frame), THING(180 - 3 * frame));
         }
@@ -172,19 +89,19 @@ Test(tracker, motion_tells_apart_twins_that_pass_unseen) {
 Test(tracker, a_lost_track_returns_by_its_look_within_a_growing_reach) {
     struct film film = film_start(TRACKER_MATCH);
     SHOOT(&film, THING(10));
-    pause_for(&film, 30);
+    film_pause(&film, 30);
     cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1), THING(90)), "1@90 2@10 ");
     film_end(&film);
 
     film = film_start(TRACKER_MATCH);
     SHOOT(&film, THING(10));
-    pause_for(&film, 3);
+    film_pause(&film, 3);
     cr_assert_str_eq(SHOOT(&film, THING(110)), "2@110 ");
     film_end(&film);
 
     film = film_start(TRACKER_IOU);
     SHOOT(&film, THING(10));
-    pause_for(&film, 30);
+    film_pause(&film, 30);
     cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1), THING(110)), "1@10 2@110 ");
     film_end(&film);
 }
@@ -223,35 +140,33 @@ Test(tracker, max_tracks_cuts_births_and_then_lost_tracks) {
 }
 
 static void shoot_at_random(struct film *film, struct random *random) {
-    struct thing things[MOST];
-    int count = random_below(random, MOST + 1);
+    struct thing things[FILM_MOST];
+    int count = random_below(random, FILM_MOST + 1);
+    bool has_queries = film->state.options.tracker == TRACKER_ROVIS;
     for (int i = 0; i < count; i++)
-        things[i] = (struct thing){random_below(random, SIDE) - 20,
-                                   random_below(random, SIDE) - 20,
-                                   random_below(random, 60),
-                                   random_below(random, 60),
-                                   random_below(random, 3),
-                                   random_below(random, 3),
-                                   1 - (float)i / MOST,
-                                   random_uniform(random, -1, 5)};
+        things[i] =
+            (struct thing){random_below(random, FILM_SIDE) - 20,
+                           random_below(random, FILM_SIDE) - 20,
+                           random_below(random, 60),
+                           random_below(random, 60),
+                           random_below(random, 3),
+                           random_below(random, 3),
+                           1 - (float)i / FILM_MOST,
+                           random_uniform(random, -1, 5),
+                           has_queries && i % 2 ? (int)film->state.tracks.last_id - i / 2 : 0};
     film->step_ms = pow(10, random_uniform(random, -1, 4)) * (random_below(random, 9) ? 1 : -1);
-    shoot(film, things, (size_t)count);
-}
-
-static struct buffer encode(const struct state *state) {
-    struct buffer bytes = {0};
-    struct status status;
-    cr_assert(state_encode(state, &model, &bytes, &status), "%s", status.detail);
-    return bytes;
+    film_shoot(film, things, (size_t)count);
 }
 
 Test(tracker, ids_and_masks_keep_their_promises_on_random_frames) {
     enum { FRAMES = 100 };
     for (uint64_t seed = 0; seed < 20; seed++) {
         struct random random = {seed};
-        struct film film = film_start(seed % 2);
+        struct film film = film_start(seed % 3);
+        film.state.options.preset = (int)(seed / 3 % 2);
+        film.state.options.track_nms = film.state.options.joint_nms = (int)(seed / 6 % 3);
         film.state.options.max_tracks = 1 + (int)seed;
-        bool alive[FRAMES * MOST + 1] = {0};
+        bool alive[FRAMES * FILM_MOST + 1] = {0};
         int64_t last_id = 0;
         for (int frame = 0; frame < FRAMES; frame++) {
             shoot_at_random(&film, &random);
@@ -289,15 +204,15 @@ Test(tracker, an_endless_stream_keeps_a_bounded_state) {
     int truncated_in_crowd = 0, truncated_before = 0;
     for (int frame = 0; frame < FRAMES; frame++) {
         bool crowded = frame >= CROWD_START && frame < CROWD_END;
-        struct thing things[MOST];
-        for (int i = 0; i < MOST; i++)
-            things[i] = (struct thing){16 * ((i + frame / 5) % MOST), 50, 4, 4,
+        struct thing things[FILM_MOST];
+        for (int i = 0; i < FILM_MOST; i++)
+            things[i] = (struct thing){16 * ((i + frame / 5) % FILM_MOST), 50, 4, 4,
                                        .look = (i + frame / 5) % ENGINE_EMBEDDING_SIZE};
-        shoot(&film, things, crowded ? MOST : 1);
+        film_shoot(&film, things, crowded ? FILM_MOST : 1);
         truncated_in_crowd += crowded && film.result.truncated;
         truncated_before += frame < CROWD_START && film.result.truncated;
         if (frame % 50 == 0) {
-            struct buffer bytes = encode(&film.state);
+            struct buffer bytes = film_encode(&film);
             most_bytes = MAX(most_bytes, bytes.size);
             buffer_fini(&bytes);
         }
@@ -308,39 +223,36 @@ Test(tracker, an_endless_stream_keeps_a_bounded_state) {
     film_end(&film);
 }
 
-static void reload(struct film *film, const struct engine_info *reader) {
-    struct status status;
-    struct buffer bytes = encode(&film->state);
-    state_fini(&film->state);
-    cr_assert(state_decode(&film->state, bytes.data, bytes.size, reader, &status));
-    buffer_fini(&bytes);
-}
-
-Test(tracker, a_stored_state_goes_on_exactly) {
-    struct film films[] = {film_start(TRACKER_MATCH), film_start(TRACKER_MATCH)};
+static void expect_exact_reloads(enum tracker_kind tracker, size_t track_bytes) {
+    struct film films[] = {film_start(tracker), film_start(tracker)};
     struct random randoms[] = {{5}, {5}};
     for (int frame = 0; frame < 200; frame++) {
         shoot_at_random(&films[0], &randoms[0]);
         shoot_at_random(&films[1], &randoms[1]);
-        reload(&films[1], &model);
+        film_reload(&films[1], &film_model);
     }
-    struct buffer kept = encode(&films[0].state), reloaded = encode(&films[1].state);
+    struct buffer kept = film_encode(&films[0]), reloaded = film_encode(&films[1]);
     cr_assert(kept.size == reloaded.size && memcmp(kept.data, reloaded.data, kept.size) == 0);
-    cr_assert_lt(kept.size, 2048 + 700 * (size_t)films[0].state.tracks.count);
+    cr_assert_lt(kept.size, 2048 + track_bytes * (size_t)films[0].state.tracks.count);
     buffer_fini(&kept);
     buffer_fini(&reloaded);
     film_end(&films[0]);
     film_end(&films[1]);
 }
 
+Test(tracker, a_stored_state_goes_on_exactly) {
+    expect_exact_reloads(TRACKER_MATCH, 700);
+    expect_exact_reloads(TRACKER_ROVIS, 1250);
+}
+
 Test(tracker, other_heads_keep_ids_and_motion_and_drop_embeddings) {
-    struct engine_info other = model;
+    struct engine_info other = film_model;
     other.heads = "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff";
     struct film film = film_start(TRACKER_MATCH);
     for (int frame = 0; frame < 10; frame++)
         SHOOT(&film, THING(5 * frame));
-    pause_for(&film, 5);
-    reload(&film, &other);
+    film_pause(&film, 5);
+    film_reload(&film, &other);
     cr_assert(!film.state.tracks.items[0].has_embedding);
     cr_assert_str_eq(SHOOT(&film, THING(75, .look = 7)), "1@75 ");
     film_end(&film);
@@ -360,7 +272,7 @@ Test(tracker, format_1_stays_readable) {
     struct film film = {.step_ms = 40};
     struct status status;
     buffer_append(&bytes, "LATE\2\0\0\0hi", 10); // a section that a later release might add
-    cr_assert(state_decode(&film.state, bytes.data, bytes.size, &model, &status));
+    cr_assert(state_decode(&film.state, bytes.data, bytes.size, &film_model, &status));
     const struct state *state = &film.state;
     cr_assert(state->options.lost_ms == 1500 && state->options.ttl_s == 86400);
     cr_assert(state->order.last_frame == 79 && state->tracks.count == 2);
@@ -377,12 +289,12 @@ Test(tracker, a_damaged_state_is_refused_or_harmless) {
     struct film film = {.step_ms = 40};
     struct status status;
     for (size_t size = 0; size < bytes.size; size++)
-        cr_assert(!state_decode(&film.state, bytes.data, size, &model, &status) &&
+        cr_assert(!state_decode(&film.state, bytes.data, size, &film_model, &status) &&
                   status.code == STATUS_INVALID);
     int refused = 0;
     for (size_t i = 0; i < bytes.size; i++) {
         bytes.data[i] ^= 0xc1;
-        if (state_decode(&film.state, bytes.data, bytes.size, &model, &status))
+        if (state_decode(&film.state, bytes.data, bytes.size, &film_model, &status))
             SHOOT(&film, THING(80), THING(120, .look = 2));
         else
             refused++;
@@ -391,7 +303,7 @@ Test(tracker, a_damaged_state_is_refused_or_harmless) {
     }
     cr_assert_gt(refused, 100);
     bytes.data[8] = STATE_FORMAT + 1;
-    cr_assert(!state_decode(&film.state, bytes.data, bytes.size, &model, &status));
+    cr_assert(!state_decode(&film.state, bytes.data, bytes.size, &film_model, &status));
     cr_assert_eq(status.code, STATUS_CONFLICT);
     buffer_fini(&bytes);
 }

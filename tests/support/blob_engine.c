@@ -13,6 +13,7 @@
 
 enum { RED = 1, GREEN = 2, YELLOW = 3, BLUE = 4, MAGENTA = 5, CYAN = 6, WHITE = 7 };
 enum { MAX_BLOBS = 300, MIN_SATURATION = 32 };
+enum { QUERY_COLOUR, QUERY_AREA };
 
 static const struct engine_class classes[] = {
     {1, "person"}, {2, "bicycle"}, {3, "car"}, {10, "traffic light"}, {18, "dog"}};
@@ -28,7 +29,7 @@ struct engine {
 
 struct blob {
     int number; // its mark in the scan's `owners`
-    int colour, brightness;
+    int colour, brightness, area;
     int left, top, right, bottom; // the last column and row are included
 };
 
@@ -68,6 +69,7 @@ struct engine *engine_create(const struct engine_config *config, struct status *
         .class_count = COUNT_OF(classes),
         .min_score = 0.5f,
         .needs_every_frame = true,
+        .has_track_queries = setting("BLOB_ENGINE_QUERIES", 1),
     };
     return engine;
 }
@@ -119,6 +121,7 @@ static void flood(struct scan *scan, struct blob *blob, int seed) {
     while (depth > 0) {
         int offset = scan->stack[--depth], x = offset % image->width, y = offset / image->width;
         blob->brightness = MAX(blob->brightness, brightness_of(pixel_at(image, offset)));
+        blob->area++;
         blob->left = MIN(blob->left, x);
         blob->top = MIN(blob->top, y);
         blob->right = MAX(blob->right, x);
@@ -193,6 +196,28 @@ static size_t cells_of(struct blob blob) {
     return (size_t)(blob.right - blob.left + 1) * (size_t)(blob.bottom - blob.top + 1);
 }
 
+static float share_of(const struct blob *blob, const struct image *image) {
+    return (float)blob->area / (float)(image->width * image->height);
+}
+
+static const struct blob *follow(const struct scan *scan, const struct track_query *query) {
+    const struct blob *nearest = NULL;
+    float least = 1.0f / 3;
+    for (const struct blob *blob = scan->blobs; blob < scan->blobs + scan->count; blob++) {
+        struct box from = query->box, to = box_of(blob, scan->image);
+        float growth = share_of(blob, scan->image) / query->values[QUERY_AREA];
+        float distance = hypotf(to.left + to.right - from.left - from.right,
+                                to.top + to.bottom - from.top - from.bottom) /
+                         2;
+        if ((float)blob->colour == query->values[QUERY_COLOUR] && growth >= 0.5f && growth <= 2 &&
+            distance < least) {
+            least = distance;
+            nearest = blob;
+        }
+    }
+    return nearest;
+}
+
 static void describe(const struct scan *scan, const struct blob *blob, float *logits,
                      struct instance *instance) {
     struct blob window = widen(*blob, scan->image);
@@ -202,6 +227,7 @@ static void describe(const struct scan *scan, const struct blob *blob, float *lo
         .box = box_of(blob, scan->image),
         .mask = {box_of(&window, scan->image), window.right - window.left + 1,
                  window.bottom - window.top + 1, logits},
+        .query = {[QUERY_COLOUR] = (float)blob->colour, [QUERY_AREA] = share_of(blob, scan->image)},
     };
     instance->embedding[blob->colour] = 1;
     for (int y = window.top; y <= window.bottom; y++) {
@@ -218,7 +244,7 @@ static bool report(struct scan *scan, struct engine_job *job) {
     size_t cells = 1;
     for (int i = 0; i < scan->count; i++)
         cells += cells_of(widen(scan->blobs[i], scan->image));
-    job->instances = calloc((size_t)scan->count + 1, sizeof *job->instances);
+    job->instances = calloc((size_t)(scan->count + job->track_count) + 1, sizeof *job->instances);
     job->logits = calloc(cells, sizeof *job->logits);
     if (!job->instances || !job->logits)
         return false;
@@ -226,10 +252,16 @@ static bool report(struct scan *scan, struct engine_job *job) {
     float *logits = job->logits;
     for (int i = 0; i < scan->count; i++) {
         const struct blob *blob = &scan->blobs[i];
-        if (score_of(blob) < job->min_score ||
-            (job->wanted && !job->wanted[class_of_colour[blob->colour]]))
+        if (job->wanted && !job->wanted[class_of_colour[blob->colour]])
             continue;
-        describe(scan, blob, logits, &job->instances[job->instance_count++]);
+        struct instance instance;
+        describe(scan, blob, logits, &instance);
+        if (instance.score >= job->min_score)
+            job->instances[job->instance_count++] = instance;
+        for (instance.track = 1; instance.track <= job->track_count; instance.track++)
+            if (instance.score >= job->min_track_score &&
+                follow(scan, &job->tracks[instance.track - 1]) == blob)
+                job->instances[job->instance_count++] = instance;
         logits += cells_of(widen(*blob, scan->image));
     }
     return true;
