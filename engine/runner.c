@@ -19,14 +19,23 @@ static int bucket_of(int track_count) {
     return bucket;
 }
 
+// Whether the tracks take a pass of their own, after the static queries.
+static bool follows(const struct runner *runner, int track_count) {
+    return track_count > 0 && runner->model->family->follow;
+}
+
 static bool plan_decode(struct runner *runner, int track_count, struct status *status) {
     if (track_count > (runner->model->has_track_queries ? RUNNER_MAX_TRACKS : 0))
         return FAIL(status, STATUS_UNSUPPORTED, "this model cannot take %d track queries",
                     track_count);
     int bucket = bucket_of(track_count);
     if (!runner->decode[bucket]) {
+        const struct graph *encode = program_graph(runner->encode);
         struct graph *graph =
-            model_decode_graph(runner->model, program_graph(runner->encode), slots_of(bucket));
+            follows(runner, track_count)
+                ? model_follow_graph(runner->model, encode, program_graph(runner->decode[0]),
+                                     slots_of(bucket), NULL)
+                : model_decode_graph(runner->model, encode, slots_of(bucket));
         runner->decode[bucket] = program_create(runner->cpu, graph, runner->threads, status);
     }
     return runner->decode[bucket] != NULL;
@@ -80,22 +89,36 @@ static float *lay_out_tracks(const struct model *model, const struct engine_job 
     return ports[PORT_BLANKS] = blanks;
 }
 
+static bool follow(const struct runner *runner, struct lane *lane, struct engine_job *job) {
+    const struct model *model = runner->model;
+    const struct program *program = runner->decode[bucket_of(job->track_count)];
+    float *guides = model->family->guide(model, program_graph(program), job, lane->ports);
+    bool ok = (guides || FAIL_MEMORY(&job->status)) &&
+              program_run(program, PASS_FORWARD, &lane->workspace, lane->ports, &job->status);
+    free(guides);
+    return ok;
+}
+
 static void detect(const struct runner *runner, struct lane *lane, struct engine_job *job) {
     struct status *status = &job->status;
     if (status->code != STATUS_OK)
         return;
     const struct model *model = runner->model;
     int bucket = bucket_of(job->track_count);
-    const struct program *const steps[] = {runner->encode, runner->decode[bucket]};
+    bool apart = follows(runner, job->track_count);
+    const struct program *const steps[] = {runner->encode, runner->decode[apart ? 0 : bucket],
+                                           runner->decode[bucket]};
     free(lane->chosen);
     lane->chosen = calloc(model->config.queries + job->track_count, sizeof *lane->chosen);
     float *tracks = lay_out_tracks(model, job, slots_of(bucket), lane->ports);
     lane->ports[PORT_IMAGE] = job->image->pixels;
     if (((lane->chosen && tracks) || FAIL_MEMORY(status)) &&
-        program_place_outputs(steps, COUNT_OF(steps), &lane->passed, lane->ports, status) &&
+        program_place_outputs(steps, 2 + apart, &lane->passed, lane->ports, status) &&
         program_run(steps[0], PASS_FORWARD, &lane->workspace, lane->ports, status) &&
-        program_run(steps[1], PASS_FORWARD, &lane->workspace, lane->ports, status))
-        lane->chosen_count = model->family->choose(model, job, lane->ports, lane->chosen);
+        program_run(steps[1], PASS_FORWARD, &lane->workspace, lane->ports, status) &&
+        (!apart || follow(runner, lane, job)) &&
+        (lane->chosen_count = model->family->choose(model, job, lane->ports, lane->chosen)) < 0)
+        FAIL_MEMORY(status);
     free(tracks);
 }
 
@@ -109,6 +132,12 @@ static void normalise(float *out, const float *vector, int count) {
 
 static struct shape mask_shape(const struct runner *runner) {
     return graph_port(program_graph(runner->describe), PORT_LOGITS)->shape;
+}
+
+static const float *query_of(const struct model *model, void *const *ports, ptrdiff_t row) {
+    bool own = model->family->follow && row >= model->config.queries;
+    const float *rows = ports[own ? PORT_OWN_QUERIES : PORT_QUERIES];
+    return rows + (own ? row - model->config.queries : row) * model->config.width;
 }
 
 // Describes the group that begins at the frame's chosen query `first`.
@@ -125,8 +154,8 @@ static bool describe(const struct runner *runner, struct lane *lane, const struc
     struct box windows[MAX_GROUP];
     for (int i = 0; i < model->family->group; i++) {
         const struct detection *detection = &detections[MIN(i, count - 1)];
-        const float *queries = frame->ports[PORT_QUERIES];
-        memcpy(chosen + i * width, queries + detection->query * width, width * sizeof(float));
+        memcpy(chosen + i * width, query_of(model, frame->ports, detection->query),
+               width * sizeof(float));
         windows[i] = detection->window;
     }
     void *ports[PORT_COUNT];
@@ -141,11 +170,11 @@ static bool describe(const struct runner *runner, struct lane *lane, const struc
 
     for (int i = 0; i < count; i++) {
         struct instance *instance = &job->instances[first + i];
-        *instance =
-            (struct instance){.class_index = detections[i].class_index,
-                              .box = detections[i].box,
-                              .mask = {windows[i], shape.width, shape.height, logits + i * cells},
-                              .track = MAX(detections[i].query - model->config.queries + 1, 0)};
+        *instance = (struct instance){
+            .class_index = detections[i].class_index,
+            .box = detections[i].box,
+            .mask = {windows[i], shape.width, shape.height, logits + i * cells},
+            .track = MAX(detections[i].query - model->config.queries + 1, detections[i].adopter)};
         memcpy(instance->query, chosen + i * width, width * sizeof(float));
         normalise(instance->embedding, embeddings[i], ENGINE_EMBEDDING_SIZE);
         model->family->finish(model, &detections[i], qualities[i], instance);

@@ -30,6 +30,49 @@ float loss_mask(const float *logits, const float *targets, int count, float weig
     return weight * (float)(entropy / count + 1 - shared / total);
 }
 
+float loss_choice(const float *logits, int count, int right, float weight, float *gradient) {
+    float highest = logits[0], total = 0;
+    for (int i = 1; i < count; i++)
+        highest = MAX(highest, logits[i]);
+    for (int i = 0; i < count; i++)
+        total += gradient[i] = expf(logits[i] - highest);
+    for (int i = 0; i < count; i++)
+        gradient[i] = weight * (gradient[i] / total - (float)(i == right));
+    return weight * (logf(total) + highest - logits[right]);
+}
+
+float loss_box(const float predicted[4], struct box target, float gradient[4]) {
+    const float l1_weight = 5, iou_weight = 2;
+    const float lows[] = {target.left, target.top}, highs[] = {target.right, target.bottom};
+    float shared[2], hull[2], low_inside[2], high_inside[2], loss = 0; // by axis
+    for (int axis = 0; axis < 2; axis++) {
+        float centre = predicted[axis], side = predicted[2 + axis];
+        float low = centre - side / 2, high = centre + side / 2;
+        float off = centre - (lows[axis] + highs[axis]) / 2,
+              excess = side - (highs[axis] - lows[axis]);
+        loss += l1_weight * (fabsf(off) + fabsf(excess));
+        gradient[axis] = copysignf(l1_weight, off);
+        gradient[2 + axis] = copysignf(l1_weight, excess);
+        shared[axis] = fmaxf(fminf(high, highs[axis]) - fmaxf(low, lows[axis]), 0);
+        hull[axis] = fmaxf(high, highs[axis]) - fminf(low, lows[axis]);
+        low_inside[axis] = (float)(low > lows[axis]);
+        high_inside[axis] = (float)(high < highs[axis]);
+    }
+    // The generalised IoU is overlap / cover - 1 + cover / enclosure.
+    float overlap = shared[0] * shared[1], enclosure = hull[0] * hull[1];
+    float cover = predicted[2] * predicted[3] + box_area(target) - overlap;
+    float by_cover = iou_weight * (overlap / (cover * cover) - 1 / enclosure);
+    for (int axis = 0; axis < 2; axis++) {
+        float by_shared = overlap > 0 ? (-iou_weight / cover - by_cover) * shared[!axis] : 0;
+        float by_hull = iou_weight * cover / (enclosure * enclosure) * hull[!axis];
+        float by_high = high_inside[axis] * by_shared + (1 - high_inside[axis]) * by_hull;
+        float by_low = -low_inside[axis] * by_shared - (1 - low_inside[axis]) * by_hull;
+        gradient[axis] += by_high + by_low;
+        gradient[2 + axis] += (by_high - by_low) / 2 + by_cover * predicted[2 + !axis];
+    }
+    return loss + iou_weight * (2 - overlap / cover - cover / enclosure);
+}
+
 static float dot(const float *a, const float *b, int size) {
     float sum = 0;
 #pragma omp simd reduction(+ : sum)

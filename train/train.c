@@ -25,7 +25,7 @@ enum {
 static const struct {
     const char *name;
     const struct course *course;
-} parts[] = {[TRAIN_MASKS] = {"masks", &mask_course}, [TRAIN_TRACKS] = {"tracks", &mask_course}};
+} parts[] = {[TRAIN_MASKS] = {"masks", &mask_course}, [TRAIN_TRACKS] = {"tracks", &track_course}};
 
 // The independent sequences that stem from the seed.
 enum stream { STREAM_WEIGHTS, STREAM_EXAMPLES, STREAM_STEPS };

@@ -143,6 +143,7 @@ static bool find_examples(const struct views *views, struct view *view, struct s
     bool ok = detections && fits && view->examples;
     int count = !ok ? 0
                     : scores_detect(model, view->ports[PORT_CLASSES], view->ports[PORT_BOXES],
+                                    model->config.queries,
                                     views->classroom->config->side * views->classroom->config->side,
                                     detections);
     for (int i = 0; i < count; i++)

@@ -72,21 +72,28 @@ static struct node *sine_positions(struct graph *graph, struct shape map) {
 
 // `x` attends by `queries`, and the result is added to it.
 static struct node *attend(const struct scope *layer, const char *name, int heads, struct node *x,
-                           struct node *queries, struct node *keys, struct node *values) {
+                           struct node *queries, struct node *keys, struct node *values,
+                           struct node *bias) {
     struct scope attention = scope_enter(layer, "%s", name);
     int width = x->shape.channels;
     queries = layer_linear(&attention, "q_proj", queries, width);
     keys = layer_linear(&attention, "k_proj", keys, width);
     values = layer_linear(&attention, "v_proj", values, width);
-    struct node *y = graph_attention(layer->graph, queries, keys, values, NULL, heads);
+    struct node *y = graph_attention(layer->graph, queries, keys, values, bias, heads);
     return graph_add(layer->graph, layer_linear(&attention, "out_proj", y, width), x);
 }
 
 static struct node *attend_to_self(const struct scope *layer, int heads, struct node *x,
-                                   struct node *positions) {
-    struct node *placed = graph_add(layer->graph, x, positions);
+                                   struct node *positions, const struct detr_view *view) {
+    struct graph *graph = layer->graph;
+    struct node *placed = graph_add(graph, x, positions), *keys = placed, *values = x;
+    if (view->others.values) {
+        keys = graph_concat(graph, graph_add(graph, view->others.values, view->others.positions),
+                            keys);
+        values = graph_concat(graph, view->others.values, values);
+    }
     return layer_norm(layer, "self_attn_layer_norm",
-                      attend(layer, "self_attn", heads, x, placed, placed, x));
+                      attend(layer, "self_attn", heads, x, placed, keys, values, view->token_bias));
 }
 
 static struct node *feed_forward(const struct scope *layer, int hidden, struct node *x) {
@@ -107,7 +114,7 @@ void detr_encode(const struct scope *base, const struct detr_config *config, str
     struct node *positions = sine_positions(base->graph, x->shape);
     for (int i = 0; i < config->encoder.layers; i++) {
         struct scope layer = scope_enter(base, "model.encoder.layers.%d", i);
-        x = attend_to_self(&layer, config->encoder.heads, x, positions);
+        x = attend_to_self(&layer, config->encoder.heads, x, positions, &(struct detr_view){0});
         x = feed_forward(&layer, config->encoder.feed_forward, x);
     }
     features[FEATURE_PIXELS] = pixels;
@@ -134,21 +141,28 @@ static struct detr_outputs predict(const struct scope *base, const struct detr_c
     return outputs;
 }
 
-struct detr_outputs detr_decode(const struct scope *base, const struct detr_config *config,
-                                struct node *memory) {
+struct detr_outputs detr_refine(const struct scope *base, const struct detr_config *config,
+                                int first_layer, struct detr_tokens tokens,
+                                const struct detr_view *view) {
     struct graph *graph = base->graph;
-    struct node *keys = graph_add(graph, memory, sine_positions(graph, memory->shape));
-    struct node *positions = layer_weight(base, "model.query_position_embeddings.weight", 2,
-                                          (int[]){config->queries, config->width}, 0, 1);
-    float *zeros;
-    struct node *x = graph_constant(graph, positions->shape, &zeros);
-    for (int i = 0; i < config->decoder.layers; i++) {
+    struct node *keys = graph_add(graph, view->memory, sine_positions(graph, view->memory->shape));
+    struct node *x = tokens.values;
+    for (int i = first_layer; i < config->decoder.layers; i++) {
         struct scope layer = scope_enter(base, "model.decoder.layers.%d", i);
-        x = attend_to_self(&layer, config->decoder.heads, x, positions);
-        x = attend(&layer, "encoder_attn", config->decoder.heads, x, graph_add(graph, x, positions),
-                   keys, memory);
+        x = attend_to_self(&layer, config->decoder.heads, x, tokens.positions, view);
+        x = attend(&layer, "encoder_attn", config->decoder.heads, x,
+                   graph_add(graph, x, tokens.positions), keys, view->memory, view->memory_bias);
         x = layer_norm(&layer, "encoder_attn_layer_norm", x);
         x = feed_forward(&layer, config->decoder.feed_forward, x);
     }
     return predict(base, config, x);
+}
+
+struct detr_outputs detr_decode(const struct scope *base, const struct detr_config *config,
+                                struct node *memory) {
+    struct node *positions = layer_weight(base, "model.query_position_embeddings.weight", 2,
+                                          (int[]){config->queries, config->width}, 0, 1);
+    float *zeros;
+    struct detr_tokens blank = {graph_constant(base->graph, positions->shape, &zeros), positions};
+    return detr_refine(base, config, 0, blank, &(struct detr_view){.memory = memory});
 }

@@ -29,6 +29,17 @@ struct detr_outputs {
     struct node *boxes;   // centre x, centre y, width, height, in fractions of the image
 };
 
+struct detr_tokens {
+    struct node *values, *positions;
+};
+
+// What the decoder's tokens attend to. All but the memory is optional.
+struct detr_view {
+    struct node *memory, *memory_bias;
+    struct detr_tokens others; // seen besides the tokens themselves, and before them
+    struct node *token_bias;
+};
+
 // Reads config.json's object.
 bool detr_config_parse(struct detr_config *config, json_t *json, struct status *status);
 
@@ -37,3 +48,7 @@ void detr_encode(const struct scope *base, const struct detr_config *config, str
                  struct node *features[FEATURE_COUNT]);
 struct detr_outputs detr_decode(const struct scope *base, const struct detr_config *config,
                                 struct node *memory);
+// Takes any tokens through the decoder's layers from `first_layer` on.
+struct detr_outputs detr_refine(const struct scope *base, const struct detr_config *config,
+                                int first_layer, struct detr_tokens tokens,
+                                const struct detr_view *view);

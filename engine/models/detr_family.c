@@ -2,9 +2,10 @@
 // object's mask depends on the others.
 #include "engine/models/detr_family.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "engine/models/scores.h"
+#include "engine/models/detr_tracks.h"
 
 struct detr {
     struct detr_config config;
@@ -30,6 +31,7 @@ static bool find_score_weights(const struct model *model, const char *name, size
 
 static bool take_adapter(struct model *model, struct status *status) {
     struct detr *detr = model->own;
+    model->has_track_queries = detr_tracks_are_trained(&model->adapter);
     return find_score_weights(model, SCORES_BOX_TENSOR, CUE_BOX_COUNT, &detr->box_weights,
                               status) &&
            find_score_weights(model, SCORES_MASK_TENSOR, CUE_COUNT, &detr->mask_weights, status);
@@ -64,6 +66,12 @@ static void decode(struct model *model, struct graph *graph, const struct graph 
     graph_output(graph, PORT_BOXES, outputs.boxes);
 }
 
+static void follow(struct model *model, struct graph *graph, const struct graph *encode,
+                   const struct graph *decode, int slots, struct random *random) {
+    const struct detr *detr = model->own;
+    detr_tracks_graph(model, &detr->config, graph, encode, decode, slots, random);
+}
+
 static void describe(struct model *model, struct graph *graph, const struct graph *encode,
                      int count, struct random *random) {
     struct scope adapter = model_adapter_scope(model, graph, random);
@@ -93,15 +101,33 @@ static float least_box_score(float min_score) {
     return min_score * fminf(0.35f + min_score, 0.6f);
 }
 
+static int detect(const struct model *model, const struct engine_job *job, void *const *ports,
+                  struct detection *found) {
+    return scores_detect(model, ports[PORT_CLASSES], ports[PORT_BOXES], model->config.queries,
+                         job->image->width * job->image->height, found);
+}
+
+static float *guide(const struct model *model, const struct graph *graph,
+                    const struct engine_job *job, void **ports) {
+    struct detection *found = calloc(model->config.queries, sizeof *found);
+    float *guides = found ? detr_tracks_guide(model, graph, job->tracks, job->track_count, found,
+                                              detect(model, job, ports, found), ports)
+                          : NULL;
+    free(found);
+    return guides;
+}
+
 static int choose(const struct model *model, const struct engine_job *job, void *const *ports,
                   struct detection *chosen) {
     const struct detr *detr = model->own;
-    int count = 0, found = scores_detect(model, ports[PORT_CLASSES], ports[PORT_BOXES],
-                                         job->image->width * job->image->height, chosen);
+    int count = 0, found = detect(model, job, ports, chosen);
+    if (job->track_count > 0 && (found = detr_tracks_answer(model, job, ports, chosen, found)) < 0)
+        return -1;
     for (struct detection *next = chosen; next < chosen + found; next++) {
+        bool tracked = next->adopter || next->query >= model->config.queries;
         float score = scores_apply(detr->box_weights, next->cues, CUE_BOX_COUNT);
         next->window = heads_window(next->box);
-        if (score >= least_box_score(job->min_score) &&
+        if (score >= least_box_score(tracked ? job->min_track_score : job->min_score) &&
             (!job->wanted || job->wanted[next->class_index]))
             chosen[count++] = *next;
     }
@@ -127,6 +153,8 @@ const struct family detr_family = {
     .encode = encode,
     .decode = decode,
     .describe = describe,
+    .follow = follow,
+    .guide = guide,
     .choose = choose,
     .finish = finish,
 };

@@ -9,6 +9,19 @@ enum {
     PORT_MEMORY = PORT_FEATURES + FEATURE_MEMORY,
     PORT_MAPS = PORT_FEATURES + FEATURE_COUNT, // one for each of the heads' maps
     PORT_BOXES = PORT_MAPS + HEADS_MAP_COUNT,  // see struct detr_outputs
+
+    // The tracks' pass takes these, which detr_tracks_guide makes,
+    PORT_CARRIED,
+    PORT_TRACK_PLACES,
+    PORT_QUERY_PLACES,
+    PORT_MEMORY_BIAS,
+    PORT_TOKEN_BIAS,
+    PORT_PAIRS,
+    PORT_SCALES,
+    // and gives these beside PORT_OWN_QUERIES.
+    PORT_OWN_CLASSES,
+    PORT_OWN_BOXES,
+    PORT_AFFINITIES, // [slots, 1, static queries, 1]; above 0 where a track may adopt that answer
 };
 
 extern const struct family detr_family;

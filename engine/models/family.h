@@ -21,6 +21,7 @@ enum port {
     PORT_BLANKS,      // [1, 1, 1, rows]: an attention bias that hides the slots not in use
     PORT_QUERIES,     // [1, 1, rows, width]
     PORT_CLASSES,     // [1, 1, rows, labels + 1], logits
+    PORT_OWN_QUERIES, // [1, 1, slots, width]: the tracks' rows, where `follow` makes them
 
     // Describing has an item for each query of a group.
     PORT_CHOSEN,    // their rows of PORT_QUERIES
@@ -30,12 +31,13 @@ enum port {
     PORT_EMBEDDING, // ENGINE_EMBEDDING_SIZE, of any length
 
     PORT_FAMILY, // the first of those that a family names itself
-    PORT_COUNT = PORT_FAMILY + 32,
+    PORT_COUNT = PORT_FAMILY + 40,
 };
 
 // A query that may be an object.
 struct detection {
-    int query; // its row
+    int query;   // its row
+    int adopter; // the track, from 1, that takes this static query's answer for its own; or 0
     int class_index;
     float probability;
     struct box box, window; // in fractions of the image; its mask will cover the window
@@ -60,7 +62,16 @@ struct family {
     void (*describe)(struct model *model, struct graph *graph, const struct graph *encode,
                      int count, struct random *random);
 
-    // Lists the queries that deserve a mask, and returns their number. There is room for every row.
+    // NULL where `decode` takes the track queries. Else they have a fourth graph, which runs after
+    // it, and after `guide` has pointed its inputs into one block. The caller frees that; it is
+    // NULL when out of memory.
+    void (*follow)(struct model *model, struct graph *graph, const struct graph *encode,
+                   const struct graph *decode, int slots, struct random *random);
+    float *(*guide)(const struct model *model, const struct graph *follow,
+                    const struct engine_job *job, void **ports);
+
+    // Lists the queries that deserve a mask, and returns their number, or -1 when out of memory.
+    // There is room for every row.
     int (*choose)(const struct model *model, const struct engine_job *job, void *const *ports,
                   struct detection *chosen);
     // Scores an instance that has all else filled in. It may also narrow its box and its mask.

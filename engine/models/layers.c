@@ -81,9 +81,25 @@ static struct node *weigh_and_add_bias(const struct scope *scope, const char *na
     return graph_conv(scope->graph, x, kernel, vector(&layer, "bias", dims[0], 0), NULL, stride);
 }
 
+// LoRA (Hu et al., 2021). A new change is none.
+static struct node *low_rank_change(const struct scope *scope, const char *name, struct node *x,
+                                    int channels) {
+    enum { RANK = 16 };
+    struct scope change = scope_enter(scope->changes, "%s%s", scope->prefix, name);
+    int width = x->shape.channels;
+    struct node *down =
+        layer_weight(&change, "down", 2, (int[]){RANK, width}, 0, 1 / sqrtf((float)width));
+    struct node *up = layer_weight(&change, "up", 2, (int[]){channels, RANK}, 0, 0);
+    return graph_conv(scope->graph, graph_conv(scope->graph, x, down, NULL, NULL, 1), up, NULL,
+                      NULL, 1);
+}
+
 struct node *layer_linear(const struct scope *scope, const char *name, struct node *x,
                           int channels) {
-    return weigh_and_add_bias(scope, name, x, 2, (int[]){channels, x->shape.channels, 1, 1}, 1);
+    struct node *y =
+        weigh_and_add_bias(scope, name, x, 2, (int[]){channels, x->shape.channels, 1, 1}, 1);
+    return scope->changes ? graph_add(scope->graph, y, low_rank_change(scope, name, x, channels))
+                          : y;
 }
 
 struct node *layer_gate(const struct scope *scope, const char *name, struct node *x, int channels,

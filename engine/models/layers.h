@@ -14,7 +14,8 @@ struct scope {
     struct random *random;  // if set, a missing tensor is created, ready to be trained
     struct tensors *ranges; // the adapter, if values are to be rounded to 8 bits or probed
     struct int8_probes *probes;
-    char prefix[128]; // empty, or ending in a dot
+    const struct scope *changes; // if set, it holds a change of low rank to each linear layer
+    char prefix[128];            // empty, or ending in a dot
 };
 
 // A size that the checkpoint decides.

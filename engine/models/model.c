@@ -167,6 +167,14 @@ struct graph *model_decode_graph(struct model *model, const struct graph *encode
     return graph;
 }
 
+struct graph *model_follow_graph(struct model *model, const struct graph *encode,
+                                 const struct graph *decode, int slots, struct random *random) {
+    struct graph *graph = graph_create(model->type);
+    if (graph)
+        model->family->follow(model, graph, encode, decode, slots, random);
+    return graph;
+}
+
 struct graph *model_describe_graph(struct model *model, const struct graph *encode, int count,
                                    struct random *random) {
     struct graph *graph = graph_create(model->type);

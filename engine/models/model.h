@@ -49,6 +49,9 @@ const char *model_precision_name(const struct model *model);
 struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training);
 // With room for `slots` track queries.
 struct graph *model_decode_graph(struct model *model, const struct graph *encode, int slots);
+// Only for a family that has one. With `random`, it creates the weights that the adapter lacks.
+struct graph *model_follow_graph(struct model *model, const struct graph *encode,
+                                 const struct graph *decode, int slots, struct random *random);
 // For `count` chosen queries. With `random`, the graph is the one to train: it follows an encoder
 // made for training, and creates the weights that the adapter lacks.
 struct graph *model_describe_graph(struct model *model, const struct graph *encode, int count,

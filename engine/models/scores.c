@@ -54,9 +54,9 @@ static void compare_with_surer(struct detection *detection, const struct detecti
 }
 
 int scores_detect(const struct model *model, const float *class_logits, const float *boxes,
-                  int image_pixels, struct detection *detections) {
+                  int rows, int image_pixels, struct detection *detections) {
     int count = 0;
-    for (ptrdiff_t query = 0; query < model->config.queries; query++) {
+    for (ptrdiff_t query = 0; query < rows; query++) {
         detections[count] = read_query(model, class_logits + query * (model->config.labels + 1),
                                        boxes + query * 4, image_pixels);
         detections[count].query = (int)query;

@@ -31,9 +31,9 @@ enum cue {
 #define SCORES_MASK_TENSOR SCORES_PREFIX "mask"
 
 // Lists the queries that may be objects, surest first, with the cues that need no mask. There is
-// room for every query in `detections`. Returns their number.
+// room for all `rows` in `detections`. Returns their number.
 int scores_detect(const struct model *model, const float *class_logits, const float *boxes,
-                  int image_pixels, struct detection *detections);
+                  int rows, int image_pixels, struct detection *detections);
 
 void scores_add_mask_cues(float cues[CUE_COUNT], const float logits[HEADS_MASK_CELLS],
                           float quality);
