@@ -1,5 +1,6 @@
 // Each loss's value against one worked out by hand, and its gradient against finite differences.
 #include <criterion/criterion.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "base/random.h"
@@ -33,6 +34,25 @@ static float empty_mask(const float x[COUNT], float gradient[COUNT]) {
     return loss_mask(x, (float[COUNT]){0}, COUNT, 1, gradient);
 }
 
+static float choice(const float x[COUNT], float gradient[COUNT]) {
+    return loss_choice(x, COUNT, 4, 0.6f, gradient);
+}
+
+// Boxes that overlap the target, hold it, and lie apart from it. They move a hundredth as far as x.
+static float boxes(const float x[COUNT], float gradient[COUNT]) {
+    static const float starts[][4] = {
+        {0.7f, 0.6f, 0.4f, 0.5f}, {0.6f, 0.6f, 0.9f, 0.9f}, {0.1f, 0.8f, 0.1f, 0.2f}};
+    float sum = 0;
+    memset(gradient, 0, COUNT * sizeof(float));
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        float box[4];
+        for (int k = 0; k < 4; k++)
+            box[k] = starts[i][k] + x[4 * i + k] / 100;
+        sum += loss_box(box, (struct box){0.4f, 0.25f, 0.65f, 0.55f}, gradient + 4 * i);
+    }
+    return 100 * sum;
+}
+
 // One object is seen twice in one view and once in another, one in each, and one only once.
 static float contrast(const float x[COUNT], float gradient[COUNT]) {
     static const char tags[3];
@@ -45,7 +65,7 @@ static float contrast(const float x[COUNT], float gradient[COUNT]) {
 }
 
 Test(losses, have_the_gradients_that_they_claim) {
-    loss *const losses[] = {cross_entropy, mask, empty_mask, contrast};
+    loss *const losses[] = {cross_entropy, mask, empty_mask, choice, boxes, contrast};
     const float step = 1.0f / 64;
     for (size_t k = 0; k < COUNT_OF(losses); k++) {
         struct random random = random_fork(1, k);
@@ -97,4 +117,14 @@ Test(losses, of_contrast_counts_only_twins_in_other_views) {
     sightings[1].view = &tags[0];
     cr_expect_eq(loss_contrast(sightings, 3, 2), 0);
     cr_expect_arr_eq(gradients, ((float[6]){0}), sizeof gradients);
+}
+
+Test(losses, of_a_choice_and_a_box_are_those_worked_out_by_hand) {
+    float gradient[4];
+    cr_expect_float_eq(loss_choice((float[]){500, 500 + logf(3)}, 2, 0, 2, gradient), 2 * logf(4),
+                       1e-3);
+    // They share a third of what they cover, which fills their hull.
+    cr_expect_float_eq(
+        loss_box((float[]){0.2f, 0.5f, 0.4f, 1}, (struct box){0.2f, 0, 0.6f, 1}, gradient),
+        5 * 0.2f + 2 * (1 - 1.0f / 3), 1e-5);
 }
