@@ -11,7 +11,8 @@
 #include "base/macros.h"
 #include "sessions/json.h"
 
-enum { PEAK_SIDE = 48, PEAK_CHANNELS = 128, PEAK_TRIES = 8, PEAK_RUNS = 10 };
+enum { PEAK_SIDE = 48, PEAK_CHANNELS = 128, PEAK_TRIES = 8, PEAK_RUNS = 4 };
+enum { PEAK_WINDOW = 5 }; // 3x3 may be Winograd's, which leaves products out
 enum { PEAK_IN, PEAK_OUT, PEAK_PORTS };
 
 // What makes steps alike. It has no padding, so memcmp compares it.
@@ -126,8 +127,8 @@ static struct graph *peak_graph(enum type type) {
     if (!graph)
         return NULL;
     float *weights;
-    struct node *kernel =
-        graph_constant(graph, (struct shape){PEAK_CHANNELS, PEAK_CHANNELS, 3, 3}, &weights);
+    struct node *kernel = graph_constant(
+        graph, (struct shape){PEAK_CHANNELS, PEAK_CHANNELS, PEAK_WINDOW, PEAK_WINDOW}, &weights);
     struct node *x =
         graph_input(graph, PEAK_IN, type, (struct shape){1, PEAK_SIDE, PEAK_SIDE, PEAK_CHANNELS});
     x->scale = scale;

@@ -98,6 +98,18 @@ static void sample(const struct sampling *query) {
     }
 }
 
+static void multiply_words(int32_t *sums, ptrdiff_t step, const int16_t *rows, int row_count,
+                           const int16_t *panel, int depth) {
+    for (ptrdiff_t i = 0; i < row_count; i++) {
+        for (ptrdiff_t column = 0; column < WORD_PANEL; column++) {
+            uint32_t sum = 0;
+            for (ptrdiff_t k = 0; k < depth; k++)
+                sum += rows[i * depth + k] * panel[(k / 2 * WORD_PANEL + column) * 2 + k % 2];
+            sums[i * step + column] = (int32_t)sum;
+        }
+    }
+}
+
 #ifdef __x86_64__
 static bool has_isa(dnnl_cpu_isa_t wanted) {
     return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
@@ -130,6 +142,7 @@ struct kernels kernels_for(enum isa isa) {
                               .attend_bf16 = attend,
                               .attend_gradient = attend_gradient,
                               .product = product,
+                              .multiply_words = multiply_words,
                               .sample = sample};
     fill_with_loops(&kernels);
 #ifdef __x86_64__

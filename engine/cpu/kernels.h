@@ -72,6 +72,8 @@ static inline float sampling_value(const struct sampling *sampling, ptrdiff_t at
     return wide.value;
 }
 
+enum { WORD_ROWS = 6, WORD_PANEL = 16, WINOGRAD_SIDE = 6, WINOGRAD_MAX_LEAVING = 32 };
+
 // `out` may be `a` or `b`. A function of one operand ignores `b`.
 typedef void elementwise_kernel(float *out, const float *a, const float *b, size_t count);
 
@@ -99,6 +101,17 @@ struct kernels {
     // Filters a row of pixels into `count` pixels. The second is its transpose, and adds to `row`.
     void (*gather)(float *out, const float *row, const struct taps *taps, int count, int channels);
     void (*scatter)(float *row, const float *x, const struct taps *taps, int count, int channels);
+
+    // A tile's 36 points, `step` apart, from the bytes at its 36 positions; and back from their
+    // sums, each channel's scaled, to 16 packed results. See winograd.c.
+    void (*winograd_enter)(int16_t *words, ptrdiff_t step, const uint8_t *const *bytes,
+                           int channels);
+    void (*winograd_leave)(float *results, const int32_t *sums, ptrdiff_t step, const float *scales,
+                           const float *bias, int channels);
+    // WORD_PANEL sums for each of a multiple of WORD_ROWS packed rows, `step` apart. The depth is
+    // even, and `panel` goes by pair of depths, then by column.
+    void (*multiply_words)(int32_t *sums, ptrdiff_t step, const int16_t *rows, int row_count,
+                           const int16_t *panel, int depth);
 
     void (*attend)(const struct attention *attention);
     void (*attend_bf16)(const struct attention *attention); // free to round what it multiplies

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/cpu/kernels.h"
+#include "engine/cpu/winograd_loops.h"
 
 #define SIMD _Pragma("omp simd")
 
@@ -204,4 +205,6 @@ static void fill_with_loops(struct kernels *kernels) {
     kernels->layer_norm_gradient = layer_norm_gradient;
     kernels->gather = gather;
     kernels->scatter = scatter;
+    kernels->winograd_enter = winograd_enter;
+    kernels->winograd_leave = winograd_leave;
 }

@@ -7,11 +7,13 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "engine/cpu/onednn.h"
+#include "engine/cpu/winograd.h"
 #include "engine/graph/plan.h"
 
 struct cpu {
     struct kernels kernels;
     struct onednn *onednn;
+    struct winograd_list winograds;
     const struct step_observer *observer;
 };
 
@@ -19,7 +21,10 @@ struct program {
     struct cpu *cpu;
     struct graph *graph;
     struct plan plan;
-    struct onednn_conv **convs; // by step; NULL where the operator is ours
+    struct conv {
+        struct onednn_conv *onednn;
+        struct winograd *winograd;
+    } * convs; // by step; both NULL for our other operators
     int threads;
     size_t share_bytes;   // of scratch, for each thread of our operators
     size_t scratch_bytes; // in all; it follows the arena
@@ -31,7 +36,7 @@ struct cpu *cpu_create(struct status *status) {
         FAIL_MEMORY(status);
         return NULL;
     }
-    *cpu = (struct cpu){kernels_for(kernels_best_isa()), onednn_create(status), NULL};
+    *cpu = (struct cpu){kernels_for(kernels_best_isa()), onednn_create(status), {NULL}, NULL};
     if (cpu->onednn)
         return cpu;
     free(cpu);
@@ -72,20 +77,27 @@ static int swap_threads(int threads) {
 }
 
 static bool prepare_steps(struct program *program, struct status *status) {
-    if (!(program->convs = calloc(program->plan.step_count + 1, sizeof(void *))))
+    if (!(program->convs = calloc(program->plan.step_count + 1, sizeof *program->convs)))
         return FAIL_MEMORY(status);
     for (int i = 0; i < program->plan.step_count; i++) {
         const struct node *node = program->plan.steps[i];
         const struct cpu_operator *ours = cpu_operator_for(node->op);
+        struct conv *conv = &program->convs[i];
+        size_t count = 0;
         if (ours) {
-            size_t bytes = ours->scratch_count ? ours->scratch_count(node) * sizeof(float) : 0;
-            program->share_bytes = MAX(program->share_bytes, ROUND_UP(bytes, PLAN_ALIGNMENT));
-            continue;
+            count = ours->scratch_count ? ours->scratch_count(node) : 0;
+        } else if (winograd_suits(node)) {
+            if (!(conv->winograd = winograd_share(&program->cpu->winograds, node, status)))
+                return false;
+            count = winograd_scratch_count(node);
+        } else {
+            if (!(conv->onednn = onednn_conv_create(program->cpu->onednn, node, status)))
+                return false;
+            program->scratch_bytes =
+                MAX(program->scratch_bytes, onednn_conv_scratch_bytes(conv->onednn));
         }
-        if (!(program->convs[i] = onednn_conv_create(program->cpu->onednn, node, status)))
-            return false;
-        program->scratch_bytes =
-            MAX(program->scratch_bytes, onednn_conv_scratch_bytes(program->convs[i]));
+        program->share_bytes =
+            MAX(program->share_bytes, ROUND_UP(count * sizeof(float), PLAN_ALIGNMENT));
     }
     program->scratch_bytes = MAX(program->scratch_bytes, program->share_bytes * program->threads);
     return true;
@@ -112,8 +124,10 @@ struct program *program_create(struct cpu *cpu, struct graph *graph, int threads
 void program_destroy(struct program *program) {
     if (!program)
         return;
-    for (int i = 0; program->convs && i < program->plan.step_count; i++)
-        onednn_conv_destroy(program->convs[i]);
+    for (int i = 0; program->convs && i < program->plan.step_count; i++) {
+        onednn_conv_destroy(program->convs[i].onednn);
+        winograd_release(program->convs[i].winograd);
+    }
     free(program->convs);
     plan_fini(&program->plan);
     graph_destroy(program->graph);
@@ -195,8 +209,10 @@ bool program_run(const struct program *program, enum pass pass, struct workspace
         call.out = address_of(call.node, plan, workspace->bytes, ports);
         for (int k = 0; k < NODE_MAX_INPUTS; k++)
             call.in[k] = address_of(call.node->inputs[k], plan, workspace->bytes, ports);
-        if (program->convs[i])
-            ok = onednn_conv_run(program->convs[i], &call, status);
+        if (program->convs[i].onednn)
+            ok = onednn_conv_run(program->convs[i].onednn, &call, status);
+        else if (program->convs[i].winograd)
+            winograd_run(program->convs[i].winograd, &call);
         else
             cpu_operator_for(call.node->op)->run(&call);
         if (observer)

@@ -229,6 +229,36 @@ static void call_sample(const struct call *call) {
     call->kernels.sample(&query);
 }
 
+static void call_winograd_enter(const struct call *call) {
+    const uint8_t *positions[WINOGRAD_SIDE * WINOGRAD_SIDE];
+    const uint8_t *all = bytes(call->trial, READ, COUNT_OF(positions) * call->size);
+    for (size_t i = 0; i < COUNT_OF(positions); i++)
+        positions[i] = all + i * call->size;
+    int16_t *words = bytes(call->trial, WRITTEN_EXACTLY, 2 * COUNT_OF(positions) * call->size);
+    call->kernels.winograd_enter(words, (ptrdiff_t)call->size, positions, (int)call->size);
+}
+
+static void call_winograd_leave(const struct call *call) {
+    size_t channels = MIN(call->size, WINOGRAD_MAX_LEAVING),
+           count = channels * WINOGRAD_SIDE * WINOGRAD_SIDE;
+    int32_t *sums = calloc(count, sizeof *sums);
+    for (size_t i = 0; i < count; i++)
+        sums[i] = random_below(&call->trial->random, 7) - 3;
+    sums = keep(call->trial, READ, sums, count * sizeof *sums);
+    float *results = floats(call->trial, WRITTEN, 16 * channels),
+          *scales = floats(call->trial, READ, count);
+    call->kernels.winograd_leave(results, sums, (ptrdiff_t)channels, scales,
+                                 floats(call->trial, READ, channels), (int)channels);
+}
+
+static void call_multiply_words(const struct call *call) {
+    const size_t rows = 2UL * WORD_ROWS, depth = 2 * call->size;
+    int32_t *sums = bytes(call->trial, WRITTEN_EXACTLY, 4 * rows * WORD_PANEL);
+    const int16_t *words = bytes(call->trial, READ, 2 * rows * depth);
+    call->kernels.multiply_words(sums, WORD_PANEL, words, (int)rows,
+                                 bytes(call->trial, READ, 2 * depth * WORD_PANEL), (int)depth);
+}
+
 #define KERNEL(name) #name, offsetof(struct kernels, name)
 
 static const struct row {
@@ -259,6 +289,9 @@ static const struct row {
     {KERNEL(layer_norm_gradient), call_layer_norm_gradient, 1e-4f},
     {KERNEL(gather), call_filter, 5e-6f},
     {KERNEL(scatter), call_filter, 5e-6f},
+    {KERNEL(winograd_enter), call_winograd_enter, 0},
+    {KERNEL(winograd_leave), call_winograd_leave, 1e-3f},
+    {KERNEL(multiply_words), call_multiply_words, 0},
     {KERNEL(attend), call_attend_by_queries, 2e-5f},
     {KERNEL(attend), call_attend_by_keys, 2e-5f},
     {KERNEL(attend), call_attend_by_size, 2e-5f},

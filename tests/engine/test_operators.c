@@ -332,6 +332,31 @@ Test(operators, match_their_definitions_in_8_bits) {
     }
 }
 
+// On AVX2 this is Winograd's: several blocks and stripes, and tiles that hang over both edges. The
+// second kernel is all ones on bytes that are all 255, which gives the largest sums.
+Test(operators, convolve_bytes_3x3) {
+    if (!cpu_has_int8())
+        cr_skip_test("this CPU is too old for int8");
+    static const float means[256];
+    for (int full = 0; full < 2; full++) {
+        struct bench bench = {.graph = graph_create(TYPE_F32), .random = {3}};
+        struct shape shape = full ? (struct shape){1, 6, 6, 256} : (struct shape){2, 13, 18, 70};
+        struct node *x = values(&bench, shape);
+        struct node *kernel = plain_weight(bench.graph, &bench.weights, &bench.random,
+                                           (struct shape){64, shape.channels, 3, 3}, 0.05f);
+        for (size_t i = 0; full && i < kernel->weight->count; i++)
+            kernel->weight->data[i] = 1.0f / 2048;
+        x = full ? graph_add(bench.graph, x, graph_scalar(bench.graph, 100)) : x;
+        x = rounded(&bench, x, TYPE_U8, (struct scale){.step = 0.015f, .means = means});
+        x = graph_relu(bench.graph,
+                       graph_conv(bench.graph, x, kernel, vector(&bench, 64), NULL, 1));
+        graph_output(bench.graph, OUTPUT,
+                     rounded(&bench, x, TYPE_U8, (struct scale){.step = 0.03f}));
+        plain_graph_check(bench.graph, 0.02, full ? "full" : "random");
+        tensors_fini(&bench.weights);
+    }
+}
+
 Test(operators, report_the_first_shapes_that_do_not_fit) {
     struct bench bench = {.graph = graph_create(TYPE_F32)};
     struct node *x = values(&bench, SMALL), *y = values(&bench, (struct shape){1, 5, 1, 19});
