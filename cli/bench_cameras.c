@@ -69,6 +69,10 @@ static bool line_init(struct line *line, const struct fleet *fleet, struct statu
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_PROXY, ""); // it would be timed too
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, fleet->headers);
+    if (fleet->bench->flags->api_key) {
+        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, fleet->bench->flags->api_key);
+    }
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_reply);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &line->reply);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);

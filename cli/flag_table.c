@@ -19,8 +19,13 @@ const struct flag flag_table[] = {
      .help = "the IPv4 or IPv6 address to listen on", .preset = "127.0.0.1"},
     {"port", "N", FIELD(INTEGER, port), COMMAND_SERVE, .help = "0 takes any free port",
      .preset = "8080", .max = 65535},
+    {"api-keys", "FILE", FIELD(TEXT, api_keys), COMMAND_SERVE,
+     .help = "lines of NAME KEY; clients then need one of the keys. SIGHUP reads it again"},
+    {"make-key", "FILE", FIELD(TEXT, make_key), COMMAND_SERVE,
+     .help = "without --api-keys or --allow-remote, uses this file of keys; if it is missing, "
+             "makes it and prints the key"},
     {"allow-remote", NULL, FIELD(SWITCH, allow_remote), COMMAND_SERVE,
-     .help = "lets --host be one that other machines reach; they need no key"},
+     .help = "lets --host be one that other machines reach, though there are no keys"},
     {"allow-host", "NAME", FIELD(LIST, allow_host), COMMAND_SERVE,
      .help = "a name that clients may use besides localhost, such as a proxy's; may be repeated"},
     {"cors-origin", "ORIGIN", FIELD(LIST, cors_origin), COMMAND_SERVE,
@@ -60,6 +65,14 @@ const struct flag flag_table[] = {
      .min = 1, .max = 1024},
     {"max-sessions", "N", FIELD(INTEGER, max_sessions), COMMAND_SERVE, .help = "sessions at a time",
      .preset = "10000", .min = 1, .max = 1e8},
+    {"max-key-sessions", "N", FIELD(INTEGER, max_key_sessions), COMMAND_SERVE,
+     .help = "sessions of one key's name (default: no limit of its own)", .min = 1, .max = 1e8},
+    {"max-key-requests", "N", FIELD(INTEGER, max_key_requests), COMMAND_SERVE,
+     .help = "requests and streams of one name at a time (default: no limit of its own)", .min = 1,
+     .max = 1e6},
+    {"max-key-bytes", "BYTES", FIELD(BYTES, max_key_bytes), COMMAND_SERVE,
+     .help = "of one name's decoded pictures that wait (default: no limit of its own)", .min = 1,
+     .max = 0x1p40},
     {"max-connections", "N", FIELD(INTEGER, max_connections), COMMAND_SERVE,
      .help = "connections at a time; further clients wait", .preset = "1024", .min = 1, .max = 1e6},
     {"max-subscribers", "N", FIELD(INTEGER, max_subscribers), COMMAND_SERVE,
@@ -79,8 +92,13 @@ const struct flag flag_table[] = {
     {"transfer-timeout-s", "SECONDS", FIELD(INTEGER, transfer_timeout_s), COMMAND_SERVE,
      .help = "how long a body may take to arrive, or a reply to leave", .preset = "120", .min = 1,
      .max = 86400},
+    {"drain-delay-s", "SECONDS", FIELD(REAL, drain_delay_s), COMMAND_SERVE,
+     .help = "how long it goes on serving after SIGTERM, with /readyz failing", .preset = "0",
+     .max = 3600},
     {"drain-timeout-s", "SECONDS", FIELD(INTEGER, drain_timeout_s), COMMAND_SERVE,
      .help = "how long stopping waits for accepted frames", .preset = "25", .min = 1, .max = 86400},
+    {"log-requests", "none|failed|all", FIELD(CHOICE, log_requests), COMMAND_SERVE,
+     .help = "which requests to log; --log-level debug logs them all", .preset = "none"},
 
     // track
     {"out", "FILE", FIELD(TEXT, out), COMMAND_TRACK,
@@ -139,6 +157,8 @@ const struct flag flag_table[] = {
     // bench
     {"url", "URL", FIELD(TEXT, url), COMMAND_BENCH,
      .help = "the daemon to send frames to (default: time the engine in this process)"},
+    {"api-key", "KEY", FIELD(TEXT, api_key), COMMAND_BENCH,
+     .help = "with --url, the daemon's key; as VISD_API_KEY, other users cannot see it"},
     {"cameras", "N", FIELD(INTEGER, cameras), COMMAND_BENCH,
      .help = "with --url, sessions to feed at once (default: one for each INPUT)", .min = 1,
      .max = 1024},
@@ -170,6 +190,8 @@ const struct flag flag_table[] = {
      .min = 1, .max = 1024},
     {"log-level", "debug|info|warning|error", FIELD(CHOICE, log_level), EVERY,
      .help = "the least severe messages to log", .preset = "info"},
+    {"log-format", "text|json", FIELD(CHOICE, log_format), EVERY,
+     .help = "json writes one object a line", .preset = "text"},
 };
 
 const size_t flag_count = COUNT_OF(flag_table);

@@ -9,22 +9,20 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 #include "sessions/options.h"
 
 enum { MAX_FLAGS = 128, MAX_NAME = 64 };
 
 static bool parse_number(const struct flag *flag, const char *text, double *number,
                          struct status *status) {
-    static const char *const units[] = {"", "KiB", "MiB", "GiB"};
     static const char *const kinds[] = {[FLAG_INTEGER] = "a whole number",
                                         [FLAG_BYTES] = "a size (in bytes, KiB, MiB or GiB)",
                                         [FLAG_REAL] = "a number"};
-    char *unit = NULL;
-    double amount = strtod(text, &unit);
-    *number = NAN;
-    for (int i = 0; i < (flag->type == FLAG_BYTES ? (int)COUNT_OF(units) : 1); i++)
-        if (unit != text && strcasecmp(unit, units[i]) == 0)
-            *number = ldexp(amount, 10 * i);
+    char *end = NULL;
+    *number = strtod(text, &end);
+    if (end == text || *end)
+        *number = flag->type == FLAG_BYTES ? text_parse_bytes(text) : NAN;
 
     bool whole = flag->type != FLAG_INTEGER || *number == floor(*number);
     if (whole && *number >= flag->min && *number <= flag->max)

@@ -33,17 +33,21 @@ struct flags {
     int preset;    // an enum preset
     int precision; // an enum precision
     int64_t threads;
-    int log_level; // an enum log_level
+    int log_level;  // an enum log_level
+    int log_format; // an enum log_format
 
     // serve
     const char *host;
     int64_t port;
     bool allow_remote;
+    const char *api_keys, *make_key;
+    int64_t max_key_sessions, max_key_requests, max_key_bytes;
+    int log_requests; // an enum request_logging
     struct flag_list cors_origin, allow_host;
     int64_t max_image_bytes, max_pixels, max_json_bytes, max_infer_json_bytes, max_flight_bytes;
     int64_t max_video_bytes, max_videos;
     int64_t max_waiting, max_sessions, max_connections;
-    double after_timeout_s;
+    double after_timeout_s, drain_delay_s;
     int64_t idle_timeout_s, transfer_timeout_s, drain_timeout_s;
     const char *webhook;
     int64_t max_subscribers, event_history_bytes;
@@ -75,7 +79,7 @@ struct flags {
     bool boxes;
 
     // bench
-    const char *url;
+    const char *url, *api_key;
     int64_t cameras, in_flight, frames, width, height;
     double seconds;
     bool json;

@@ -65,7 +65,7 @@ static enum exit_status run(const struct command *command, char *const *argument
     enum exit_status outcome = EXIT_WRONG_CALL;
     if (flags_parse(&flags, command->id, arguments, &status) &&
         check_operand(command, &flags.operands, &status)) {
-        log_set_level((enum log_level)flags.log_level);
+        log_configure((enum log_level)flags.log_level, (enum log_format)flags.log_format);
         if (flags.threads == 0)
             flags.threads = cores_available();
         outcome = command->run(&flags, &status);

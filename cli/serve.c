@@ -11,20 +11,45 @@
 struct serving {
     const struct flags *flags;
     struct listener listener;
+    struct access access;
+    char new_key[KEY_MAX_LENGTH + 1]; // empty unless --make-key has just made one
 };
 
-// A script reads this line to learn the port, so it cannot wait in a buffer.
+// A script reads the first line to learn the port, so it cannot wait in a buffer.
 static void announce(const void *context) {
     const struct serving *serving = context;
     puts(serving->listener.url);
+    if (serving->new_key[0]) // not in the log, where no key ever goes
+        printf("Your key, which is in %s and is not shown again: %s\n", serving->flags->make_key,
+               serving->new_key);
     fflush(stdout);
-    if (!serving->listener.is_loopback)
+    if (!serving->listener.is_loopback && !serving->access.config.file)
         log_warning("anyone who can reach %s can use every session", serving->listener.url);
 }
 
 static struct engine *load(const void *context, struct status *status) {
     const struct serving *serving = context;
     return model_load(serving->flags, status);
+}
+
+// An image sets --make-key for everybody, so it gives way to whatever a user asks for.
+static bool makes_key(const struct flags *flags) {
+    return flags->make_key && !flags->api_keys && !flags->allow_remote;
+}
+
+static const char *keys_file(const struct flags *flags) {
+    return makes_key(flags) ? flags->make_key : flags->api_keys;
+}
+
+static bool open_access(struct serving *serving, struct status *status) {
+    const struct flags *flags = serving->flags;
+    if (makes_key(flags) && !keys_make_file(flags->make_key, serving->new_key, status))
+        return FAIL_AT(status, "--make-key");
+    struct access_config config = {.file = keys_file(flags),
+                                   .limits = {.max_sessions = flags->max_key_sessions,
+                                              .max_requests = flags->max_key_requests,
+                                              .max_bytes = flags->max_key_bytes}};
+    return access_init(&serving->access, &config, status);
 }
 
 static enum exit_status run(const struct flags *flags, struct status *status) {
@@ -45,22 +70,27 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
                                     .cors_origin_count = flags->cors_origin.count};
     if (!origin_check_policy(&origins, status))
         return EXIT_WRONG_CALL;
-    if (!listener_open(&serving.listener, flags->host, (int)flags->port, flags->allow_remote,
-                       status))
+    if (!listener_open(&serving.listener, flags->host, (int)flags->port,
+                       flags->allow_remote || keys_file(flags), status))
         return status->code == STATUS_FORBIDDEN ? EXIT_WRONG_CALL : EXIT_FAILED;
     origins.any_address = !serving.listener.is_loopback;
-    if (origin_is_listed(&origins, "*"))
+    origins.any_name = keys_file(flags) && origins.name_count == 0;
+    if (!open_access(&serving, status))
+        return EXIT_FAILED;
+    if (origin_is_listed(&origins, "*") && !keys_file(flags))
         log_warning("with --cors-origin '*', any page that you open can use every session");
 
     struct server_config config = {
         .socket = serving.listener.socket,
         .origins = origins,
+        .access = &serving.access,
         .state = flags->state,
         .preset = flags->preset,
         .http = {.max_connections = (int)flags->max_connections,
                  .idle_timeout_s = (int)flags->idle_timeout_s,
                  .transfer_timeout_s = (int)flags->transfer_timeout_s,
-                 .max_files = (int)flags->max_videos},
+                 .max_files = (int)flags->max_videos,
+                 .logging = (enum request_logging)flags->log_requests},
         .service = {.max_pixels = flags->max_pixels,
                     .max_waiting = (int)flags->max_waiting,
                     .max_sessions = (int)flags->max_sessions,
@@ -71,11 +101,13 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
                     .prefix_count = flags->allow_source.count,
                     .file = flags->cameras_file,
                     .max_count = (int)flags->max_cameras,
-                    .timeout_ms = flags->source_timeout_s * 1e3},
+                    .timeout_ms = flags->source_timeout_s * 1e3,
+                    .access = &serving.access},
         .max_image_bytes = (size_t)flags->max_image_bytes,
         .max_video_bytes = (size_t)flags->max_video_bytes,
         .max_infer_json_bytes = (size_t)flags->max_infer_json_bytes,
         .max_json_bytes = (size_t)flags->max_json_bytes,
+        .drain_delay_ms = (int)lround(flags->drain_delay_s * 1e3),
         .drain_timeout_s = (int)flags->drain_timeout_s,
         .max_subscribers = (int)flags->max_subscribers,
         .heartbeat_ms = (int)lround(flags->heartbeat_s * 1e3),
@@ -84,7 +116,9 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
         .load = load,
         .context = &serving,
     };
-    return server_run(&config, status) ? EXIT_DONE : EXIT_FAILED;
+    bool ok = server_run(&config, status);
+    access_fini(&serving.access);
+    return ok ? EXIT_DONE : EXIT_FAILED;
 }
 
 const struct command command_serve = {
@@ -97,6 +131,6 @@ const struct command command_serve = {
     .examples = "  visd serve\n"
                 "  visd serve --port 0 --state memory\n"
                 "  visd serve --cameras cameras.json\n"
-                "  visd serve --host 0.0.0.0 --allow-remote --allow-host visd.internal\n",
+                "  visd serve --host 0.0.0.0 --api-keys keys --log-format json\n",
     .run = run,
 };

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
+#include "proto/json_file.h"
 #include "server/handlers.h"
 
 bool parameter_read_count(const struct parameter *parameter, int max, int *count,
@@ -14,6 +16,35 @@ bool parameter_read_count(const struct parameter *parameter, int max, int *count
                     parameter->name, max, text);
     *count = (int)number;
     return true;
+}
+
+// Content-Type is not asked: `curl -d` sends a wrong one.
+static bool read_options(const struct buffer *body, json_t **changes, struct status *status) {
+    const char *text = body->size > 0 ? (const char *)body->data : "";
+    size_t start = file_mark_length(text);
+    if (start + strspn(text + start, " \t\r\n") == body->size)
+        return true;
+
+    json_error_t error;
+    *changes = json_loadb(text + start, body->size - start,
+                          JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    if (!*changes)
+        return FAIL(status, STATUS_INVALID, "the body is not JSON: %s (line %d, column %d)",
+                    json_error_unquoted(&error), error.line, error.column);
+    return json_is_object(*changes) ||
+           FAIL(status, STATUS_INVALID,
+                "the body must be a JSON object of options, such as {\"classes\": [\"person\"]}");
+}
+
+bool call_read_options(const struct call *call, json_t **options) {
+    struct status status;
+    *options = NULL;
+    if (read_options(request_body(call->request), options, &status))
+        return true;
+    json_decref(*options);
+    *options = NULL;
+    call_refuse(call, &status, "invalid_json");
+    return false;
 }
 
 void call_send_json(const struct call *call, json_t *document) {

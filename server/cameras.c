@@ -356,6 +356,9 @@ static void put_listed(struct cameras *cameras, const char *id, json_t *options,
         if (!json_object_get(options, name))
             json_object_set_new(changes, name, json_null());
     json_object_del(changes, "owner");
+    if (!access_knows(cameras->config.access, cameras_file_owner(options)))
+        log_warning("no key is named \"%s\", so no client can see the camera \"%s\"; set its owner",
+                    cameras_file_owner(options), id);
     service_put(cameras->service, cameras_file_owner(options), id, changes ? changes : options,
                 expect_reply(cameras));
     json_decref(changes);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/url.h"
+#include "server/access.h"
 #include "sessions/service.h"
 
 // The pointers are borrowed.
@@ -12,6 +13,7 @@ struct cameras_config {
     const char *file; // as in cameras_file.h, or NULL
     int max_count;
     double timeout_ms;
+    const struct access *access; // who could see the file's cameras
 };
 
 struct cameras;

@@ -25,7 +25,7 @@ void cors_add_headers(struct request *request, const struct origin_policy *polic
     if (!origin || !origin_is_listed(policy, origin))
         return;
     request_add_header(request, "Access-Control-Allow-Origin", origin);
-    request_add_header(
-        request, "Access-Control-Expose-Headers",
-        "Allow, Location, Retry-After, Inference-Header-Content-Length, Visd-Estimated-Frames");
+    request_add_header(request, "Access-Control-Expose-Headers",
+                       "Allow, Location, Retry-After, WWW-Authenticate, " REQUEST_ID_HEADER
+                       ", Inference-Header-Content-Length, Visd-Estimated-Frames");
 }

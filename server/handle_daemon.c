@@ -40,12 +40,27 @@ static json_t *describe_limits(const struct api *api) {
     // clang-format on
 }
 
+// The caller's own. A limit is null where there is only the daemon's.
+static json_t *describe_key(const struct call *call) {
+    const struct access *access = call->api->config->access;
+    struct key_limits limits = access_limits(access, call->owner);
+    // clang-format off
+    return json_pack("{s:b, s:s, s:b, s:o?, s:o?, s:o?}",
+                     "required", access->config.file != NULL,
+                     "name", call->owner,
+                     "read_only", call->grant->read_only,
+                     "max_sessions", limits.max_sessions ? json_integer(limits.max_sessions) : NULL,
+                     "max_requests", limits.max_requests ? json_integer(limits.max_requests) : NULL,
+                     "max_bytes", limits.max_bytes ? json_integer(limits.max_bytes) : NULL);
+    // clang-format on
+}
+
 void handle_info(const struct call *call) {
     const struct engine_info *model = call->api->model;
     struct options defaults;
     options_init(&defaults, model);
     // clang-format off
-    call_send_json(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:I, s:o, s:o, s:o}",
+    call_send_json(call, json_pack("{s:s, s:o, s:s, s:s, s:s, s:i, s:I, s:o, s:o, s:o, s:o}",
                                    "version", VISD_VERSION,
                                    "model", json_from_bytes(model->model),
                                    "heads", model->heads,
@@ -55,6 +70,7 @@ void handle_info(const struct call *call) {
                                    "resident_bytes", (json_int_t)metrics_resident_bytes(),
                                    "defaults", options_describe(&defaults, model),
                                    "limits", describe_limits(call->api),
+                                   "key", describe_key(call),
                                    "routes", routes_describe()));
     // clang-format on
 }

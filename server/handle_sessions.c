@@ -1,35 +1,12 @@
 // The routes that make, read and end sessions.
 #include <string.h>
 
-#include "base/file.h"
-#include "proto/json_file.h"
 #include "server/handlers.h"
 
-// Leaves `changes` NULL for a blank body. Content-Type is not asked: `curl -d` sends a wrong one.
-static bool read_options(const struct buffer *body, json_t **changes, struct status *status) {
-    const char *text = body->size > 0 ? (const char *)body->data : "";
-    size_t start = file_mark_length(text);
-    if (start + strspn(text + start, " \t\r\n") == body->size)
-        return true;
-
-    json_error_t error;
-    *changes = json_loadb(text + start, body->size - start,
-                          JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
-    if (!*changes)
-        return FAIL(status, STATUS_INVALID, "the body is not JSON: %s (line %d, column %d)",
-                    json_error_unquoted(&error), error.line, error.column);
-    return json_is_object(*changes) ||
-           FAIL(status, STATUS_INVALID,
-                "the body must be a JSON object of options, such as {\"classes\": [\"person\"]}");
-}
-
 void handle_session_put(const struct call *call) {
-    struct status status;
     json_t *changes = NULL;
-    if (read_options(request_body(call->request), &changes, &status))
+    if (call_read_options(call, &changes))
         service_put(call->api->service, call->owner, call->id, changes, call_reply_to(call));
-    else
-        call_refuse(call, &status, "invalid_json");
     json_decref(changes);
 }
 

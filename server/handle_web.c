@@ -18,15 +18,16 @@ __asm__(".pushsection .rodata\n"
         "embed /console/, base.css, studio.css, wall.css, icons.svg, logo.svg, scene.svg\n"
         "embed /console/, api.js, counters.js, curl.js, dom.js, main.js, meters.js, options.js\n"
         "embed /console/, player.js, recording.js, shapes.js, sources.js, stage.js, studio.js\n"
-        "embed /console/, timeline.js, wall.js\n"
+        "embed /console/, sign-in.js, timeline.js, wall.js\n"
         ".byte 0\n"
         ".popsection\n");
 extern const char web_files[];
 
 // Nothing inline and nothing from elsewhere. Trusted Types make innerHTML and its kin throw, so no
-// name can become markup. A dropped video plays from a blob.
+// name can become markup. Thumbnails and a dropped video come from blobs.
 static const char policy[] =
-    "default-src 'self'; media-src blob:; object-src 'none'; base-uri 'none'; form-action 'none'; "
+    "default-src 'self'; img-src 'self' blob:; media-src blob:; object-src 'none'; base-uri "
+    "'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 static const char *find_text(const char *path) {

@@ -16,6 +16,7 @@ struct parameter {
 struct call {
     struct request *request;
     const struct api *api;
+    const struct grant *grant; // NULL on a public route, as is the owner
     const char *owner;
     const char *id;                                   // what stood for the route's {id}, or NULL
     const char *item;                                 // likewise for a second such segment
@@ -47,6 +48,9 @@ void handle_session_delete(const struct call *call);
 void handle_session_list(const struct call *call);
 void handle_tracks(const struct call *call);
 void handle_source(const struct call *call);
+
+// handle_token.c
+void handle_token(const struct call *call);
 
 // handle_images.c
 void handle_frame(const struct call *call);
@@ -89,6 +93,9 @@ void call_send_json(const struct call *call, json_t *document);
 
 // Refuses the call. `code` may be NULL.
 void call_refuse(const struct call *call, const struct status *status, const char *code);
+
+// Reads a body that is a JSON object, or refuses the call. Leaves `options` NULL for a blank one.
+bool call_read_options(const struct call *call, json_t **options);
 
 // Reads a whole number from 1 to `max`.
 bool parameter_read_count(const struct parameter *parameter, int max, int *count,

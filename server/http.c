@@ -83,7 +83,8 @@ static void on_sweep(uv_timer_t *handle) {
     struct connection *connection;
     LIST_FOREACH (connection, &http->connections, link) {
         // The socket is the daemon's to close, which it does on seeing this.
-        if (now_ms > connection->deadline_ms || abandoned_upload(connection))
+        if (now_ms > connection->deadline_ms || abandoned_upload(connection) ||
+            (connection->lasting && !http->app.may_go_on(connection->request, http->app.context)))
             shutdown(connection->socket, SHUT_RDWR);
         connection->progressed = false;
         if (connection->lasting)
@@ -152,6 +153,7 @@ struct http *http_create(uv_loop_t *loop, int socket, const struct http_limits *
     struct http *http = calloc(1, sizeof *http);
     if (http) {
         *http = (struct http){.limits = *limits, .app = app, .keep_alive = true};
+        uv_random(NULL, NULL, &http->ids, sizeof http->ids, 0, NULL); // failing, ids only repeat
         http->daemon = start_daemon(http, socket);
     }
     if (!http || !http->daemon ||

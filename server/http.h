@@ -15,11 +15,18 @@ struct http;
 struct request;
 struct service;
 
+#define REQUEST_ID_HEADER "X-Request-Id"
+enum { REQUEST_ID_SIZE = 65 };
+
+// Which requests are logged at the level info. The others are at debug.
+enum request_logging { LOG_NO_REQUESTS, LOG_FAILED_REQUESTS, LOG_ALL_REQUESTS };
+
 struct http_limits {
     int max_connections;    // further clients wait in the kernel's queue
     int idle_timeout_s;     // of silence, and for the headers of the next request
     int transfer_timeout_s; // for a whole body to arrive, or a whole reply to leave
     int max_files;          // requests at a time whose body is on disk
+    enum request_logging logging;
 };
 
 struct body_limit {
@@ -32,6 +39,10 @@ struct http_app {
     void (*handle)(struct request *request, void *context);
     // Any answer is about to leave, and may still be given headers.
     void (*sending)(struct request *request, int code, void *context);
+    // Asked twice a second about a reply that lasts. If it is false, the connection is dropped.
+    bool (*may_go_on)(const struct request *request, void *context);
+    // The request is about to be freed. Only its attachment may be asked for.
+    void (*ended)(struct request *request, void *context);
     void *context;
 };
 
@@ -57,6 +68,19 @@ const char *request_method(const struct request *request);
 const char *request_path(const struct request *request);
 // NULL if there is none.
 const char *request_header(const struct request *request, const char *name);
+
+// The application's own, and NULL at first.
+void request_attach(struct request *request, void *attachment);
+void *request_attachment(const struct request *request);
+
+// What the log says of a request. The application may set the texts, which must outlast the reply.
+struct request_label {
+    char id[REQUEST_ID_SIZE]; // also in the reply's headers
+    const char *owner, *code;
+};
+
+struct request_label *request_label(struct request *request);
+void request_log_failure(const struct request *request, const char *detail);
 
 // Visits the query's parameters, still percent-encoded, until `visit` returns false. Returns
 // whether it saw them all. A parameter with no "=" has an empty value.

@@ -55,11 +55,12 @@ bool listener_open(struct listener *listener, const char *host, int port, bool a
         return FAIL(status, STATUS_INVALID, "--host %s: %s", host, gai_strerror(error));
 
     listener->is_loopback = is_loopback(addresses);
-    bool ok = listener->is_loopback || allow_remote
-                  ? listen_at(listener, addresses, status)
-                  : FAIL(status, STATUS_FORBIDDEN,
-                         "other machines could reach it, and visd asks nobody for a key; "
-                         "add --allow-remote if the network is trusted");
+    bool ok =
+        listener->is_loopback || allow_remote
+            ? listen_at(listener, addresses, status)
+            : FAIL(status, STATUS_FORBIDDEN,
+                   "other machines could reach it, and there are no keys; give --api-keys FILE "
+                   "or --make-key FILE, or --allow-remote if the network is trusted");
     freeaddrinfo(addresses);
     return ok || FAIL_AT(status, "cannot listen on %s port %d", host, port);
 }

@@ -21,7 +21,8 @@ static bool split_host(const char *host, char name[NI_MAXHOST]) {
 }
 
 static bool is_served(const struct origin_policy *policy, const char *name) {
-    if (strcasecmp(name, "localhost") == 0 || strcasecmp(name, policy->own_name) == 0)
+    if (policy->any_name || strcasecmp(name, "localhost") == 0 ||
+        strcasecmp(name, policy->own_name) == 0)
         return true;
     for (int i = 0; i < policy->name_count; i++)
         if (strcasecmp(name, policy->names[i]) == 0)

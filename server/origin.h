@@ -8,6 +8,8 @@
 struct origin_policy {
     // Whether `Host` may be any IP address, or only a loopback one. An address cannot be rebound.
     bool any_address;
+    // Or any name at all. That is safe where keys are asked for, since a page has none.
+    bool any_name;
     // Served besides localhost: the name that it listens on, and those that a proxy passes on.
     const char *own_name;
     const char *const *names;

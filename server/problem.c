@@ -3,9 +3,6 @@
 #include <microhttpd.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
-
-#include "base/log.h"
 
 static const struct {
     int http_status;
@@ -25,19 +22,6 @@ static const struct {
     [STATUS_DEVICE] = {500, "engine_failed"},
 };
 
-json_t *json_from_bytes(const char *text) {
-    json_t *string = json_string(text);
-    char *copy = string ? NULL : strdup(text);
-    if (!copy)
-        return string;
-    for (char *c = copy; *c; c++)
-        if (*c & 0x80)
-            *c = '?';
-    string = json_string(copy);
-    free(copy);
-    return string;
-}
-
 void request_reply_json(struct request *request, int code, const char *content_type,
                         json_t *document) {
     struct buffer body = {0};
@@ -52,6 +36,10 @@ static int http_status_of(const struct problem *problem) {
     return problem->http_status ? problem->http_status : kinds[problem->status->code].http_status;
 }
 
+static const char *code_of(const struct problem *problem) {
+    return problem->code ? problem->code : kinds[problem->status->code].code;
+}
+
 struct problem problem_draining(void) {
     static const struct status status = {STATUS_UNAVAILABLE,
                                          "the daemon is stopping; try again once it has restarted"};
@@ -61,7 +49,7 @@ struct problem problem_draining(void) {
 json_t *problem_describe(struct problem problem) {
     const struct status *status = problem.status;
     int http_status = http_status_of(&problem);
-    const char *code = problem.code ? problem.code : kinds[status->code].code;
+    const char *code = code_of(&problem);
     // `error` is for clients that know no problem details, such as Triton's.
     json_t *detail = json_from_bytes(status->detail);
     json_t *document =
@@ -75,8 +63,8 @@ json_t *problem_describe(struct problem problem) {
 void problem_send(struct request *request, const struct problem *problem) {
     int http_status = http_status_of(problem);
     if (http_status == 500)
-        log_error("%s %s: %s", request_method(request), request_path(request),
-                  problem->status->detail);
+        request_log_failure(request, problem->status->detail);
+    request_label(request)->code = code_of(problem);
     request_reply_json(request, http_status, "application/problem+json",
                        problem_describe(*problem));
     if (http_status == 429 || http_status == 503)

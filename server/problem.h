@@ -6,8 +6,9 @@
 
 struct problem {
     const struct status *status;
-    const char *code;   // the stable name that clients switch on; NULL for the status's own
-    int http_status;    // 0 for the status's own
+    const char
+        *code;       // the stable name that clients switch on; static, or NULL for the status's own
+    int http_status; // 0 for the status's own
     json_t *last_frame; // NULL to leave it out; taken over
 };
 
@@ -25,6 +26,3 @@ void problem_refuse(struct request *request, enum status_code kind, const char *
 // Answers with `document`, and takes it over. NULL stands for one that could not be built.
 void request_reply_json(struct request *request, int code, const char *content_type,
                         json_t *document);
-
-// Text that need not be UTF-8 as a JSON string. If it is not, bytes beyond ASCII become "?".
-json_t *json_from_bytes(const char *text);

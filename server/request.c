@@ -14,7 +14,6 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "server/problem.h"
 #include "server/transport.h"
 #include "sessions/service.h"
@@ -53,6 +52,14 @@ const char *request_path(const struct request *request) {
 
 const char *request_header(const struct request *request, const char *name) {
     return MHD_lookup_connection_value(request->peer, MHD_HEADER_KIND, name);
+}
+
+void request_attach(struct request *request, void *attachment) {
+    request->attachment = attachment;
+}
+
+void *request_attachment(const struct request *request) {
+    return request->attachment;
 }
 
 struct visitor {
@@ -131,8 +138,6 @@ void request_respond(struct request *request, int code, struct MHD_Response *res
     request->response = response;
     request->connection->lasting = lasting;
     request->http->lasting_count += lasting != NULL;
-    log_debug("%s %s: %d in %.1f ms", request->method, request->path, code,
-              clock_steady_ms() - request->started_ms);
     buffer_fini(&request->body);
     uncount(request);
     request->connection->answered = request->suspended && !request->deferred;
@@ -168,6 +173,8 @@ void request_add_header(struct request *request, const char *name, const char *v
 
 static enum MHD_Result send_reply(struct request *request) {
     request->http->app.sending(request, request->code, request->http->app.context);
+    request_log_answer(request);
+    request_add_header(request, REQUEST_ID_HEADER, request->label.id);
     if (!request->http->keep_alive)
         request_add_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
     request->connection->uploading = false;
@@ -301,6 +308,8 @@ enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, cons
                                 .method = method,
                                 .path = path,
                                 .started_ms = clock_steady_ms()};
+    request->connection->request = request;
+    request_name(request);
     return on_headers(request);
 }
 
@@ -319,6 +328,7 @@ void request_complete(void *context, struct MHD_Connection *peer, void **slot,
         connection->lasting = NULL;
         http->lasting_count--;
     }
+    http->app.ended(request, http->app.context);
     connection->uploading = connection->answered = connection->owed = false;
     set_deadline(connection, http->limits.idle_timeout_s);
     uncount(request);

@@ -17,6 +17,13 @@ enum route_trait {
     TAKES_QUERY = 1 << 2, // the handler refuses the parameters that it does not know
     ANY_PHASE = 1 << 3,   // answers while loading and draining too
     TAKES_VIDEO = 1 << 4,
+    READINESS = 1 << 5, // fails as soon as the daemon is told to stop
+
+    // Without these, a route needs a key, and one that is not read-only unless it is a GET.
+    PUBLIC = 1 << 6,    // needs nothing, and so must show nothing of any owner
+    FOR_TOKEN = 1 << 7, // the token of session {id} will do, or any token if there is no {id}
+    WRITES = 1 << 8,
+    ONLY_READS = 1 << 9,
 };
 
 struct route {
@@ -27,26 +34,27 @@ struct route {
 };
 
 static const struct route routes[] = {
-    {"POST", "/v1/sessions/{id}/frames", handle_frame, TAKES_IMAGE | TAKES_QUERY},
-    {"POST", "/v1/sessions/{id}/video", handle_video, TAKES_VIDEO | TAKES_QUERY},
-    {"GET", "/v1/sessions/{id}/ws", handle_socket, 0},
-    {"GET", "/v1/sessions/{id}/tracks", handle_tracks, 0},
-    {"GET", "/v1/sessions/{id}/tracks/{track}/thumbnail", handle_thumbnail, 0},
-    {"GET", "/v1/sessions/{id}/preview", handle_preview, TAKES_QUERY},
-    {"GET", "/v1/sessions/{id}/events", handle_events, TAKES_QUERY},
+    {"POST", "/v1/sessions/{id}/frames", handle_frame, TAKES_IMAGE | TAKES_QUERY | FOR_TOKEN},
+    {"POST", "/v1/sessions/{id}/video", handle_video, TAKES_VIDEO | TAKES_QUERY | FOR_TOKEN},
+    {"GET", "/v1/sessions/{id}/ws", handle_socket, FOR_TOKEN | WRITES},
+    {"GET", "/v1/sessions/{id}/tracks", handle_tracks, FOR_TOKEN},
+    {"GET", "/v1/sessions/{id}/tracks/{track}/thumbnail", handle_thumbnail, FOR_TOKEN},
+    {"GET", "/v1/sessions/{id}/preview", handle_preview, TAKES_QUERY | FOR_TOKEN},
+    {"GET", "/v1/sessions/{id}/events", handle_events, TAKES_QUERY | FOR_TOKEN},
     {"GET", "/v1/events", handle_events, TAKES_QUERY},
-    {"GET", "/v1/sessions/{id}/source", handle_source, 0},
+    {"GET", "/v1/sessions/{id}/source", handle_source, FOR_TOKEN},
+    {"POST", "/v1/sessions/{id}/token", handle_token, TAKES_JSON | ONLY_READS},
     {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
-    {"GET", "/v1/sessions/{id}", handle_session_get, 0},
+    {"GET", "/v1/sessions/{id}", handle_session_get, FOR_TOKEN},
     {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},
     {"POST", "/v1/sessions", handle_session_put, TAKES_JSON},
     {"GET", "/v1/sessions", handle_session_list, TAKES_QUERY},
     {"POST", "/v1/segment", handle_segment, TAKES_IMAGE | TAKES_QUERY},
     {"GET", "/v1/classes", handle_classes, 0},
-    {"GET", "/v1/info", handle_info, 0},
+    {"GET", "/v1/info", handle_info, FOR_TOKEN},
     {"GET", "/v2", handle_inference_server, 0},
-    {"GET", "/v2/health/live", handle_inference_live, ANY_PHASE},
-    {"GET", "/v2/health/ready", handle_inference_ready, 0},
+    {"GET", "/v2/health/live", handle_inference_live, ANY_PHASE | PUBLIC},
+    {"GET", "/v2/health/ready", handle_inference_ready, READINESS | PUBLIC},
     {"GET", "/v2/models/visd", handle_inference_model, 0},
     {"GET", "/v2/models/visd/ready", handle_inference_ready, 0},
     {"GET", "/v2/models/visd/config", handle_inference_config, 0},
@@ -55,13 +63,13 @@ static const struct route routes[] = {
     {"GET", "/v2/models/visd/versions/1/ready", handle_inference_ready, 0},
     {"GET", "/v2/models/visd/versions/1/config", handle_inference_config, 0},
     {"POST", "/v2/models/visd/versions/1/infer", handle_inference, TAKES_IMAGE},
-    {"GET", "/metrics", handle_metrics, ANY_PHASE},
-    {"GET", "/healthz", handle_health, ANY_PHASE},
-    {"GET", "/readyz", handle_readiness, 0},
-    {"GET", "/", handle_web, ANY_PHASE},
-    {"GET", "/openapi.json", handle_web, ANY_PHASE},
-    {"GET", "/visd.js", handle_web, ANY_PHASE},
-    {"GET", "/console/{file}", handle_web, ANY_PHASE},
+    {"GET", "/metrics", handle_metrics, ANY_PHASE | PUBLIC},
+    {"GET", "/healthz", handle_health, ANY_PHASE | PUBLIC},
+    {"GET", "/readyz", handle_readiness, READINESS | PUBLIC},
+    {"GET", "/", handle_web, ANY_PHASE | PUBLIC},
+    {"GET", "/openapi.json", handle_web, ANY_PHASE | PUBLIC},
+    {"GET", "/visd.js", handle_web, ANY_PHASE | PUBLIC},
+    {"GET", "/console/{file}", handle_web, ANY_PHASE | PUBLIC},
 };
 
 json_t *routes_describe(void) {
@@ -74,6 +82,7 @@ json_t *routes_describe(void) {
 // A call, and the room for its decoded texts.
 struct resolution {
     struct call call;
+    const char *token; // the parameter that every route takes, or NULL
     struct status status;
     size_t text_size;
     char text[CALL_MAX_TEXT_BYTES];
@@ -111,10 +120,15 @@ static bool add_parameter(const char *name, const char *value, void *context) {
     value = decode(resolution, value, strlen(value));
     if (!value)
         return FAIL_AT(status, "%.100s", name);
+    bool is_token = strcmp(name, "token") == 0, is_repeated = is_token && resolution->token;
     for (int i = 0; i < call->parameter_count; i++)
-        if (strcmp(call->parameters[i].name, name) == 0)
-            return FAIL(status, STATUS_INVALID, "the parameter \"%.100s\" is given twice", name);
-    call->parameters[call->parameter_count++] = (struct parameter){name, value};
+        is_repeated |= strcmp(call->parameters[i].name, name) == 0;
+    if (is_repeated)
+        return FAIL(status, STATUS_INVALID, "the parameter \"%.100s\" is given twice", name);
+    if (is_token)
+        resolution->token = value;
+    else
+        call->parameters[call->parameter_count++] = (struct parameter){name, value};
     return true;
 }
 
@@ -184,11 +198,33 @@ static void refuse_route(struct request *request) {
     request_add_header(request, "Allow", allowed);
 }
 
+// Gives the call its owner, or refuses it.
+static bool check_access(struct resolution *resolution, const struct route *route) {
+    struct call *call = &resolution->call;
+    bool for_token = route->traits & FOR_TOKEN, is_get = strcmp(route->method, "GET") == 0;
+    struct access_wish wish = {
+        .token = resolution->token,
+        .session = for_token ? call->id : NULL,
+        .any_token = for_token && !strchr(route->path, '{'),
+        .writes = route->traits & WRITES || !(is_get || route->traits & ONLY_READS),
+    };
+    call->grant = access_admit(call->api->config->access, call->request, &wish);
+    call->owner = call->grant ? call->grant->owner : NULL;
+    return call->grant != NULL;
+}
+
+static bool is_shut(const struct route *route, enum api_phase phase) {
+    if (route->traits & READINESS)
+        return phase != API_READY;
+    return !(route->traits & ANY_PHASE) && (phase == API_LOADING || phase == API_DRAINING);
+}
+
 // Returns the route of a request that passes every check, and answers any other.
 static const struct route *resolve(struct resolution *resolution, struct request *request,
                                    const struct api *api) {
     struct call *call = &resolution->call;
-    *call = (struct call){.request = request, .api = api, .owner = SERVICE_DEFAULT_OWNER};
+    *call = (struct call){.request = request, .api = api};
+    resolution->token = NULL;
     resolution->text_size = 0;
     if (!origin_check(&api->config->origins, request_header(request, "Host"),
                       request_header(request, "Origin"), &resolution->status)) {
@@ -203,20 +239,22 @@ static const struct route *resolve(struct resolution *resolution, struct request
         return NULL;
     }
 
-    bool gated = !(route->traits & ANY_PHASE);
-    if (gated && api->phase == API_LOADING)
+    bool is_readable = read_url(resolution, route);
+    if (!(route->traits & PUBLIC) && !check_access(resolution, route))
+        return NULL;
+    if (is_shut(route, api->phase) && api->phase == API_LOADING)
         problem_refuse(request, STATUS_UNAVAILABLE, "loading",
                        "the model is loading; try again shortly");
-    else if (gated && api->phase == API_DRAINING)
+    else if (is_shut(route, api->phase))
         call_refuse(call, problem_draining().status, problem_draining().code);
-    else if (!read_url(resolution, route))
+    else if (!is_readable)
         call_refuse(call, &resolution->status, "invalid_parameter");
     else
         return route;
     return NULL;
 }
 
-void routes_admit(struct request *request, void *context) {
+static void admit(struct request *request, void *context) {
     const struct api *api = context;
     struct resolution resolution;
     const struct route *route = resolve(&resolution, request, api);
@@ -228,18 +266,32 @@ void routes_admit(struct request *request, void *context) {
         admit_video(&resolution.call);
 }
 
-void routes_handle(struct request *request, void *context) {
+static void handle(struct request *request, void *context) {
     struct resolution resolution;
     const struct route *route = resolve(&resolution, request, context);
     if (route)
         route->handle(&resolution.call);
 }
 
-void routes_sending(struct request *request, int code, void *context) {
+static void sending(struct request *request, int code, void *context) {
     static const struct route other = {.method = "other", .path = "other"};
     struct api *api = context;
     const struct route *route = match_route(request);
     route = route ? route : &other;
     metrics_count_request(&api->requests, route->method, route->path, code);
     cors_add_headers(request, &api->config->origins);
+}
+
+static bool may_go_on(const struct request *request, void *context) {
+    const struct api *api = context;
+    return access_holds(api->config->access, request);
+}
+
+static void ended(struct request *request, void *context) {
+    (void)context;
+    access_leave(request);
+}
+
+struct http_app routes_app(struct api *api) {
+    return (struct http_app){admit, handle, sending, may_go_on, ended, api};
 }

@@ -7,7 +7,8 @@
 #include "server/metrics.h"
 #include "server/server.h"
 
-enum api_phase { API_LOADING, API_READY, API_DRAINING };
+// While it is leaving, it serves as usual and only says that it is not ready.
+enum api_phase { API_LOADING, API_READY, API_LEAVING, API_DRAINING };
 
 // What handlers work with. The server owns it, and moves it through the phases.
 struct api {
@@ -23,7 +24,4 @@ struct api {
 // Each route as "METHOD path". NULL if memory runs out.
 json_t *routes_describe(void);
 
-// The parts of a struct http_app, whose context is a struct api.
-void routes_admit(struct request *request, void *context);
-void routes_handle(struct request *request, void *context);
-void routes_sending(struct request *request, int code, void *context);
+struct http_app routes_app(struct api *api);

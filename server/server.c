@@ -41,6 +41,7 @@ static void close_handles(struct server *server) {
         signal(stop_signals[i], SIG_IGN); // a repeated one must not spoil a clean exit
     }
     uv_close((uv_handle_t *)&server->hangup, NULL);
+    signal(SIGHUP, SIG_IGN);
     uv_close((uv_handle_t *)&server->drain_timer, NULL);
     uv_close((uv_handle_t *)&server->loaded, NULL);
 }
@@ -70,7 +71,20 @@ static void on_drain_timeout(uv_timer_t *timer) {
     _exit(EXIT_FAILURE);
 }
 
-// A second signal changes nothing: supervisors often send one to the process and one to its group.
+static void drain(uv_timer_t *timer) {
+    struct server *server = timer->loop->data;
+    log_info("stopping once the accepted frames are answered");
+    uint64_t timeout_ms = (uint64_t)server->api.config->drain_timeout_s * 1000;
+    server->api.phase = API_DRAINING;
+    server->drain_deadline_ms = clock_steady_ms() + (double)timeout_ms;
+    uv_timer_start(timer, on_drain_timeout, timeout_ms, 0);
+    cameras_stop(server->api.cameras);
+    service_drain(server->api.service, on_drained, server);
+}
+
+// The delay is for a balancer that learns of the stop no sooner than the daemon does, and still
+// sends requests for a while. A second signal changes nothing: supervisors often send one to the
+// process and one to its group.
 static void on_signal(uv_signal_t *handle, int number) {
     (void)number;
     struct server *server = handle->loop->data;
@@ -78,24 +92,28 @@ static void on_signal(uv_signal_t *handle, int number) {
         log_info("stopped while loading");
         _exit(EXIT_SUCCESS);
     }
-    if (server->api.phase == API_DRAINING)
+    if (server->api.phase != API_READY)
         return;
 
-    log_info("stopping once the accepted frames are answered");
-    uint64_t timeout_ms = (uint64_t)server->api.config->drain_timeout_s * 1000;
-    server->api.phase = API_DRAINING;
-    server->drain_deadline_ms = clock_steady_ms() + (double)timeout_ms;
-    uv_timer_start(&server->drain_timer, on_drain_timeout, timeout_ms, 0);
-    cameras_stop(server->api.cameras);
+    int delay_ms = server->api.config->drain_delay_ms;
+    server->api.phase = API_LEAVING;
     http_end_keep_alive(server->http);
-    service_drain(server->api.service, on_drained, server);
+    if (delay_ms == 0) {
+        drain(&server->drain_timer);
+    } else {
+        log_info("no longer ready, but serving for %g s more", delay_ms / 1e3);
+        uv_timer_start(&server->drain_timer, drain, (uint64_t)delay_ms, 0);
+    }
 }
 
-// While the model loads, the file is yet to be read anyway.
+// While the model loads, the cameras file is yet to be read anyway.
 static void on_hangup(uv_signal_t *handle, int number) {
     (void)number;
     const struct server *server = handle->loop->data;
-    if (server->api.phase == API_READY)
+    const struct server_config *config = server->api.config;
+    if (config->access->config.file)
+        access_reload(config->access);
+    if (config->cameras.file && server->api.phase == API_READY)
         cameras_reload(server->api.cameras);
 }
 
@@ -116,7 +134,8 @@ static void on_loaded(uv_async_t *handle) {
                                         .state = api->config->state,
                                         .limits = api->config->service,
                                         .preset = api->config->preset,
-                                        .sources = cameras_keeper(api->cameras)};
+                                        .sources = cameras_keeper(api->cameras),
+                                        .owners = access_limit_keeper(api->config->access)};
         api->service = service_create(&server->loop, &config, &server->status);
     }
     const char *webhook = api->config->webhook;
@@ -163,10 +182,10 @@ static void start(struct server *server) {
         uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
     }
     uv_signal_init(&server->loop, &server->hangup);
-    if (config->cameras.file)
+    if (config->cameras.file || config->access->config.file)
         uv_signal_start(&server->hangup, on_hangup, SIGHUP);
 
-    struct http_app app = {routes_admit, routes_handle, routes_sending, &server->api};
+    struct http_app app = routes_app(&server->api);
     server->http = http_create(&server->loop, config->socket, &config->http, app, &server->status);
     if (!server->http) {
         close_handles(server);

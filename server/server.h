@@ -2,6 +2,7 @@
 // on SIGTERM or SIGINT it finishes what it has accepted before it returns.
 #pragma once
 
+#include "server/access.h"
 #include "server/cameras.h"
 #include "server/http.h"
 #include "server/origin.h"
@@ -10,16 +11,17 @@
 struct server_config {
     int socket; // listening; taken over
     struct origin_policy origins;
-    const char *state;  // as in struct service_config
-    enum preset preset; // likewise
+    struct access *access; // borrowed
+    const char *state;     // as in struct service_config
+    enum preset preset;    // likewise
 
     struct http_limits http;
     struct service_limits service;
     size_t max_image_bytes, max_video_bytes, max_json_bytes, max_infer_json_bytes;
     struct cameras_config cameras;
-    int drain_timeout_s;
-    int max_subscribers, heartbeat_ms; // of streams of events
-    const char *webhook;               // a URL that has passed webhook_check_url, or NULL
+    int drain_delay_ms, drain_timeout_s; // one after the other
+    int max_subscribers, heartbeat_ms;   // of streams of events
+    const char *webhook;                 // a URL that has passed webhook_check_url, or NULL
 
     // Called once requests and signals are being handled.
     void (*listening)(const void *context);

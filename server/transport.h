@@ -6,6 +6,7 @@
 #include <microhttpd.h>
 #include <sys/queue.h>
 
+#include "base/random.h"
 #include "server/http.h"
 
 // A reply with no end in sight.
@@ -25,6 +26,7 @@ struct connection {
     bool answered;           // a reply is waiting to leave
     bool owed;               // and http_close waits for that
     struct lasting *lasting; // the reply, if it is one of those
+    struct request *request; // the latest; it is there while `lasting` is
 };
 
 struct http {
@@ -32,6 +34,7 @@ struct http {
     struct http_app app;
     struct service *budget; // NULL until http_count_bytes
     bool keep_alive;
+    struct random ids; // of requests
 
     struct MHD_Daemon *daemon;
     LIST_HEAD(, connection) connections;
@@ -51,6 +54,8 @@ struct request {
     struct connection *connection;
     const char *method, *path; // the daemon's; gone by the time of request_complete
     double started_ms;
+    struct request_label label;
+    void *attachment;
 
     bool deferred;           // the application has yet to admit it
     uint64_t promised_bytes; // by Content-Length
@@ -71,6 +76,10 @@ void http_wake(struct http *http);
 // Suspend only inside a callback of the daemon. Resuming what is not suspended does nothing.
 void request_suspend(struct request *request);
 void request_resume(struct request *request);
+
+// Gives a new request its id, and logs one whose answer is leaving.
+void request_name(struct request *request);
+void request_log_answer(const struct request *request);
 
 // A body that the whole budget cannot hold is too large, not early.
 struct body_limit body_limit_within(struct body_limit limit, const struct service *budget);

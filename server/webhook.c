@@ -76,6 +76,17 @@ static void attempt(uv_timer_t *pause) {
         uv_timer_start(pause, attempt, LONGEST_PAUSE_MS, 0);
 }
 
+// One URL hears of every owner's sessions, so each event says whose it is. A name needs no
+// escaping.
+static void set_body(struct webhook *webhook, const struct event *event) {
+    struct buffer named = {0};
+    if (event->owner)
+        buffer_printf(&named, "{\"owner\":\"%s\",%s", event->owner, event->json + 1);
+    curl_easy_setopt(webhook->curl, CURLOPT_COPYPOSTFIELDS,
+                     named.size > 0 && !named.failed ? (const char *)named.data : event->json);
+    buffer_fini(&named);
+}
+
 static void post_next(void *context) {
     struct webhook *webhook = context;
     struct event event;
@@ -84,7 +95,7 @@ static void post_next(void *context) {
     if (event.type == EVENT_MISSED)
         log_warning("webhook: the receiver fell behind --event-history-bytes: %s", event.json);
     snprintf(webhook->id, sizeof webhook->id, "%s", event.id ? event.id : "\"missed\"");
-    curl_easy_setopt(webhook->curl, CURLOPT_COPYPOSTFIELDS, event.json);
+    set_body(webhook, &event);
     webhook->busy = true;
     webhook->attempts = 0;
     attempt(&webhook->pause);

@@ -1,7 +1,6 @@
 #include "sessions/json.h"
 
 #include <math.h>
-#include <time.h>
 
 // At 15 digits a rounded number prints as it was meant: 0.98, not 0.97999999999999998.
 enum { DUMP_FLAGS = JSON_COMPACT | JSON_REAL_PRECISION(15) };
@@ -34,14 +33,6 @@ json_t *json_plain_number(double number) {
 
 json_t *json_frame_number(int64_t frame) {
     return frame < 0 ? json_null() : json_integer(frame);
-}
-
-void json_format_time(int64_t utc_ms, char text[JSON_TIME_SIZE]) {
-    time_t seconds = utc_ms / 1000;
-    struct tm parts = {0};
-    gmtime_r(&seconds, &parts);
-    size_t length = strftime(text, JSON_TIME_SIZE, "%Y-%m-%dT%H:%M:%S", &parts);
-    snprintf(text + length, JSON_TIME_SIZE - length, ".%03dZ", (int)(utc_ms % 1000));
 }
 
 const char *json_member_as_text(json_t *object, void *member, struct status *status) {

@@ -6,8 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/status.h"
-
-enum { JSON_TIME_SIZE = 32 };
+#include "base/text.h"
 
 // These return the container, or free it and return NULL.
 json_t *json_push(json_t *array, json_t *value);
@@ -19,9 +18,6 @@ json_t *json_plain_number(double number);
 
 // A frame's number, or null for -1.
 json_t *json_frame_number(int64_t frame);
-
-// RFC 3339, in UTC, to the millisecond.
-void json_format_time(int64_t utc_ms, char text[JSON_TIME_SIZE]);
 
 // Turns a member that is a string or a number into what a query would have for it, in place, and
 // returns that text. `member` is from json_object_iter.

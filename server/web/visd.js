@@ -22,6 +22,8 @@
  * @property {Record<string, number>} timing_ms
  * @property {boolean} [skipped]
  *
+ * @typedef {string | (() => string | Promise<string>)} Auth A key or a session token, or a
+ *   function that is asked for one each time.
  * @typedef {HTMLVideoElement | HTMLImageElement | HTMLCanvasElement | ImageBitmap} Picture
  */
 
@@ -48,19 +50,60 @@ export const DAEMON = new URL(".", import.meta.url).href;
 
 const UNREACHABLE = { status: 0, code: "unreachable", detail: "visd cannot be reached" };
 
+/** @type {Auth} */
+let usualAuth = "";
+
+/** @param {Auth} auth For every call that is given none. */
+export function signIn(auth) {
+  usualAuth = auth;
+}
+
+async function secretOf(auth = usualAuth) {
+  return typeof auth === "function" ? await auth() : auth;
+}
+
+/**
+ * The session that a token is for, and undefined for a key.
+ * @param {string} secret
+ */
+export function sessionOfToken(secret) {
+  return /^visd1~[^~]+~([^~]+)~/.exec(secret)?.[1];
+}
+
 /**
  * Fetches a path such as "v1/info", and throws a VisdError unless it succeeds.
  * @param {string} path
- * @param {RequestInit} [init]
+ * @param {RequestInit & {auth?: Auth}} [init]
  */
 export async function request(path, init, daemon = DAEMON) {
-  const response = await fetch(new URL(path, daemon), init).catch((error) => {
+  const headers = new Headers(init?.headers), secret = await secretOf(init?.auth);
+  if (secret) headers.set("Authorization", `Bearer ${secret}`);
+  const response = await fetch(new URL(path, daemon), { ...init, headers }).catch((error) => {
     throw init?.signal?.aborted ? error : new VisdError(UNREACHABLE);
   });
   if (response.ok) return response;
   const { status } = response;
   const fromProxy = { status, code: "http", detail: `the server answered ${status}` };
   throw new VisdError({ ...fromProxy, ...await response.json().catch(() => ({})) });
+}
+
+/**
+ * A URL for what cannot send a header: an EventSource, a WebSocket or an <img>. A key is exchanged
+ * for a token, so it never shows in a URL.
+ * @param {string} session
+ * @param {string} route Such as "preview" or "events?types=frame".
+ * @param {{auth?: Auth, signal?: AbortSignal, daemon?: string}} [settings]
+ */
+export async function sessionUrl(session, route, { auth, signal, daemon = DAEMON } = {}) {
+  const path = `v1/sessions/${encodeURIComponent(session)}`;
+  const url = new URL(`${path}/${route}`, daemon);
+  let secret = await secretOf(auth);
+  if (secret && !sessionOfToken(secret)) {
+    const reply = await request(`${path}/token`, { method: "POST", auth: secret, signal }, daemon);
+    secret = (await reply.json()).token;
+  }
+  if (secret) url.searchParams.set("token", secret);
+  return url;
 }
 
 /**
@@ -96,6 +139,17 @@ export async function capture(source, { maxSide = 1280, quality = 0.85 } = {}) {
   frozen.close();
   const jpeg = await canvas.convertToBlob({ type: "image/jpeg", quality });
   return { picture: canvas.transferToImageBitmap(), jpeg };
+}
+
+/**
+ * Asks for a WebSocket's URL as a plain page. Only a request that is otherwise in order gets 426.
+ * @param {URL} url
+ * @param {AbortSignal} [signal]
+ */
+async function checkSocket(url, signal) {
+  await request(url.href, { auth: "", signal }).catch((error) => {
+    if (error.status !== 426) throw error;
+  });
 }
 
 /** One WebSocket, with one frame on it at a time. */
@@ -166,6 +220,7 @@ async function nextFrame(video, seenTime, signal) {
  * @param {object} settings
  * @param {string} settings.session Created if need be, also after the daemon has lost it.
  * @param {object} [settings.options] The session's; sent again with each reconnection.
+ * @param {Auth} [settings.auth] With a token, the session must exist and `options` be left out.
  * @param {number} [settings.maxFps]
  * @param {number} [settings.maxSide]
  * @param {AbortSignal} [settings.signal]
@@ -196,9 +251,15 @@ export async function* track(video, settings) {
       const { picture, jpeg } = await capture(video, { maxSide });
       try {
         if (!connection) {
-          // A browser hides why a WebSocket was refused, but this request tells.
-          await request(path, { method: "PUT", body: JSON.stringify(options), signal }, daemon);
-          connection = new Connection(new URL(`${path}/ws`, daemon));
+          const auth = await secretOf(settings.auth);
+          // A browser hides why a WebSocket was refused, but these requests tell.
+          if (!sessionOfToken(auth) || Object.keys(options).length > 0) {
+            const body = JSON.stringify(options);
+            await request(path, { method: "PUT", body, auth, signal }, daemon);
+          }
+          const url = await sessionUrl(session, "ws", { auth, signal, daemon });
+          if (sessionOfToken(auth)) await checkSocket(url, signal);
+          connection = new Connection(url);
         }
         const result = await connection.exchange(jpeg, { time_ms });
         failures = 0;
@@ -206,7 +267,9 @@ export async function* track(video, settings) {
       } catch (error) {
         if (!(error instanceof VisdError) || signal?.aborted) throw error;
         const sessionGone = connection && [404, 410].includes(error.status);
-        if (!error.passing && !sessionGone) throw error;
+        const renewable = typeof (settings.auth ?? usualAuth) === "function";
+        const outdated = renewable && error.code === "token_expired";
+        if (!error.passing && !sessionGone && !outdated) throw error;
         disconnect();
         onRetry?.(error);
         const backOffMs = Math.min(250 * 2 ** failures++, 5000);

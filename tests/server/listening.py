@@ -48,6 +48,7 @@ class Feed:
 def listen(daemon: Daemon, session: str = "", after: str = "", **query: str) -> Iterator[Feed]:
     path = f"/v1/sessions/{session}/events" if session else "/v1/events"
     headers = [f"Last-Event-ID: {after}"] if after else []
+    headers += [f"{name}: {value}" for name, value in daemon.headers.items()]
     with daemon.connect(head("GET", f"{path}?{urlencode(query)}", *headers)) as connection:
         feed = Feed(connection)
         with feed.reply:

@@ -1,5 +1,6 @@
 """A running `visd serve`, and the pictures and checks that the HTTP tests share."""
 
+import copy
 import http.client
 import io
 import json
@@ -122,6 +123,8 @@ def ask_for_a_large_reply() -> bytes:
 class Daemon:
     """Each request takes a connection of its own."""
 
+    headers: Mapping[str, str] = {}  # of every request
+
     def __init__(self, process: "subprocess.Popen[str]", log: IO[str]) -> None:
         assert process.stdout
         self.process, self._log = process, log
@@ -129,12 +132,20 @@ class Daemon:
         assert self.url, self.log()
         self.pool = ThreadPoolExecutor(32)
 
+    def using(self, key_or_token: str) -> "Daemon":
+        client = copy.copy(self)
+        client.headers = {"Authorization": f"Bearer {key_or_token}"}
+        return client
+
     def log(self) -> str:
-        return Path(self._log.name).read_text(errors="replace")
+        if not self._log.closed:
+            self._logged = Path(self._log.name).read_text(errors="replace")
+        return self._logged
 
     def request(self, method: str, path: str, **arguments: Any) -> requests.Response:
         with requests.Session() as client:
             client.trust_env = False  # no proxy
+            client.headers.update(self.headers)
             return client.request(method, self.url + path, timeout=PATIENCE_S, **arguments)
 
     def get(self, path: str, **parameters: object) -> requests.Response:
@@ -203,7 +214,8 @@ def serve(
                 wait_for(lambda: daemon.get("/readyz").ok)
             yield daemon
             process.send_signal(signal.SIGTERM)
-            assert process.wait(PATIENCE_S) == status, daemon.log()
+            ended, logged = process.wait(PATIENCE_S), daemon.log()  # the log stays readable
+            assert ended == status, logged
         finally:
             process.kill()
 

@@ -1,7 +1,10 @@
 """What pages from other origins are granted."""
 
+from pathlib import Path
+
 import pytest
 import requests
+from keyed import ANN, serve_keyed
 from serving import Daemon, head, ok, person, problem, read_reply, serve
 
 from conftest import Program
@@ -50,6 +53,22 @@ def test_a_listed_origin_can_read_results_and_errors(blobs: Program) -> None:
         early = (f"Origin: {SITE}", "Expect: 100-continue", "Content-Length: 5000")
         with daemon.connect(head("POST", "/v1/segment", *early)) as connection:
             problem(granted(read_reply(connection)), 413, "too_large")
+
+
+def test_a_preflight_needs_no_key_and_a_key_admits_no_origin(
+    blobs: Program, tmp_path: Path
+) -> None:
+    with serve_keyed(blobs, tmp_path, "--cors-origin", SITE) as daemon:
+        assert granted(preflight(daemon, SITE)).status_code == 204
+        headers = {"Origin": SITE, "Content-Type": "image/jpeg"}
+        refused = daemon.request("POST", "/v1/segment", data=bytes(4 << 20), headers=headers)
+        problem(granted(refused), 401, "unauthorized")
+        ann = daemon.using(ANN)
+        ok(granted(ann.request("POST", "/v1/segment", data=person(), headers=headers)))
+        foreign = ann.request("POST", "/v1/segment", data=person(), headers={"Origin": OTHER})
+        for response in (foreign, preflight(daemon, OTHER)):
+            problem(response, 403, "forbidden", "--cors-origin")
+            assert not any(name.startswith("Access-Control") for name in response.headers)
 
 
 def test_other_origins_get_no_grant(blobs: Program) -> None:

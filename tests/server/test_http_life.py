@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from listening import kinds, listen
 from serving import (
     PATIENCE_S,
     Gate,
@@ -95,6 +96,7 @@ def test_stopping_finishes_what_was_accepted(
     half = head("POST", "/v1/sessions/a/frames", f"Content-Length: {len(person())}") + person()[:50]
     with serve(blobs, *store, env=gate.env) as daemon, ExitStack() as stack:
         daemon.create("a")
+        feed = stack.enter_context(listen(daemon, types="frame"))
         gate.close()
         _idle, _stalled, late = (stack.enter_context(daemon.connect(x)) for x in (b"", half, half))
         queued = [stack.enter_context(daemon.queue("a", person())) for _ in range(3)]
@@ -111,10 +113,21 @@ def test_stopping_finishes_what_was_accepted(
         for frame, connection in enumerate(queued):
             response = read_reply(connection)
             assert (ok(response)["frame"], response.headers["Connection"]) == (frame, "close")
+        assert kinds(list(feed)) == ["frame"] * 3
         daemon.process.wait(PATIENCE_S)
 
     with serve(blobs, *store) as daemon:
         assert ok(daemon.get("/v1/sessions/a"))["frames"] == 3
+
+
+def test_it_serves_on_while_a_balancer_learns_of_the_stop(blobs: Program) -> None:
+    with serve(blobs, "--drain-delay-s", 3) as daemon:
+        daemon.process.terminate()
+        wait_for(lambda: not daemon.get("/readyz").ok)
+        problem(daemon.get("/v2/health/ready"), 503, "draining")
+        daemon.create("a")
+        response = daemon.send("a", person())
+        assert (ids(ok(response)), response.headers["Connection"]) == ([1], "close")
 
 
 def test_stopping_has_a_deadline(blobs: Program, tmp_path: Path) -> None:

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pycocotools.mask
 import pytest
+from keyed import ANN, make_token, serve_keyed
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 from serving import PATIENCE_S, Daemon, encode, ok, problem, serve, wait_for
 
@@ -314,6 +315,74 @@ def test_the_wall(page: Page, daemon: Daemon) -> None:
     expect(rows(page)).to_have_text(["car 1"])  # only watched, so it was not ended
     daemon.delete(names[12])
     expect(page.locator("#state")).to_have_text("Ended")
+
+
+def test_the_console_with_a_key_and_with_a_token(
+    page: Page, blobs: Program, tmp_path: Path
+) -> None:
+    urls: list[str] = []
+    page.on("request", lambda request: urls.append(request.url))
+    page.on("websocket", lambda socket: urls.append(socket.url))
+
+    def sign_in(secret: str) -> None:
+        page.get_by_label("Key", exact=True).fill(secret)
+        page.get_by_role("button", name="Sign in").click()
+
+    def watches_door() -> None:
+        preview = page.get_by_role("img", name="The session's preview")
+        live = page.locator("#state", has_text="Live")
+        wait_for(lambda: ann.track("door", frame) and preview.count() and live.count())
+        wait_for(lambda: page.locator("#timeline img").evaluate("image => image.naturalWidth"))
+
+    with serve_keyed(blobs, tmp_path) as daemon:
+        ann, frame = daemon.using(ANN), encode(picture(PARKED))
+        ann.create("door")
+        page.goto(daemon.url)
+        sign_in(ANN + "x")
+        expect(page.locator("#refusal")).to_contain_text("wrong")
+        sign_in(ANN)
+        page.click("#camera")
+        expect(rows(page)).to_have_count(2)
+        expect(page.locator("#curl")).to_contain_text("$VISD_API_KEY")
+        page.get_by_role("link", name="Wall").click()
+        page.get_by_role("link", name="door").click()
+        watches_door()
+        page.click("#sign-out")
+        expect(page.locator("#sign-in")).to_be_visible()
+
+        page.goto(f"{daemon.url}/#token={make_token(ann, 'door', read_only=True)}")
+        watches_door()
+        assert page.url.endswith("#/sessions/door")
+        expect(page.locator("#options")).to_be_hidden()
+        expect(page.locator("#problem")).to_be_hidden()
+        assert any("/ws?token=" in url for url in urls)
+        assert not any(ANN in url for url in urls)
+        page.close()
+
+
+def test_the_client_renews_its_token(page: Page, blobs: Program, tmp_path: Path) -> None:
+    script = """async ({ track }, tokens) => {
+        const video = document.createElement("video"), ids = new Set();
+        video.srcObject = await navigator.mediaDevices.getUserMedia({ video: true });
+        await video.play();
+        const run = async (auth, isDone) => {
+            for await (const { result } of track(video, { session: "a", auth })) {
+                result.instances.forEach(({ track_id }) => ids.add(track_id));
+                if (isDone()) return ids.size;
+            }
+        };
+        const refusal = (token) => run(token, () => true).catch(({ code }) => code);
+        let asked = 0;
+        const renew = () => asked++ === 0 ? briefToken() : tokens.lasting;
+        return [await run(renew, () => asked > 1) > 0, await refusal(tokens.watching)];
+    }"""
+    with serve_keyed(blobs, tmp_path) as daemon:
+        ann = daemon.using(ANN)
+        ann.create("a")
+        page.expose_function("briefToken", lambda: make_token(ann, "a", ttl_s=1))
+        page.goto(daemon.url)
+        tokens = {"lasting": make_token(ann, "a"), "watching": make_token(ann, "a", read_only=True)}
+        assert call(page, script, tokens) == [True, "read_only"]
 
 
 def test_the_example_page(page: Page, blobs: Program) -> None:

@@ -68,7 +68,8 @@ def test_every_event_but_frames_is_posted_in_order(blobs: Program, receiver: Rec
         daemon.track("a", person())
         daemon.delete("a")
         wait_for(lambda: len(receiver.events) == 3)
-        assert receiver.events == [event for event in feed.take(4) if event["type"] != "frame"]
+        events = [event for event in feed.take(4) if event["type"] != "frame"]
+        assert receiver.events == [{"owner": "default", **event} for event in events]
     login = "Basic " + base64.b64encode(b"ann:hunter2").decode()
     assert receiver.heads == {("/hook?token=sesame", "application/json", login)}
 

@@ -35,11 +35,17 @@ export function sessionPath(id) {
 }
 
 /**
+ * Shows a track's picture, if there is one. An <img> could not send the key by itself.
+ * @param {HTMLImageElement} image
  * @param {string} id
  * @param {number} trackId
  */
-export function thumbnailPath(id, trackId) {
-  return `${sessionPath(id)}/tracks/${trackId}/thumbnail`;
+export async function loadThumbnail(image, id, trackId) {
+  const jpeg = await request(`${sessionPath(id)}/tracks/${trackId}/thumbnail`)
+    .then((reply) => reply.blob()).catch(() => undefined);
+  if (!jpeg) return;
+  image.addEventListener("load", () => URL.revokeObjectURL(image.src));
+  image.src = URL.createObjectURL(jpeg);
 }
 
 /**

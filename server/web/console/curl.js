@@ -2,6 +2,7 @@
 import { DAEMON } from "../visd.js";
 import { sessionPath } from "./api.js";
 import { byId, setText } from "./dom.js";
+import { isSignedIn } from "./sign-in.js";
 
 /** @param {string} word */
 function quote(word) {
@@ -17,8 +18,9 @@ export function commands(id, options, { route, file }) {
   const url = DAEMON + sessionPath(id), json = JSON.stringify(options);
   const body = json === "{}" ? "" : ` \\\n  -d ${quote(json)}`;
   const upload = file ? ` \\\n  --data-binary ${quote(`@${file}`)}` : "";
-  const put = file || body ? `curl -X PUT ${quote(url)}${body}\n` : "";
-  return `${put}curl ${route === "frames" ? "" : "-N "}${quote(`${url}/${route}`)}${upload}`;
+  const curl = isSignedIn ? 'curl --oauth2-bearer "$VISD_API_KEY"' : "curl";
+  const put = file || body ? `${curl} -X PUT ${quote(url)}${body}\n` : "";
+  return `${put}${curl} ${route === "frames" ? "" : "-N "}${quote(`${url}/${route}`)}${upload}`;
 }
 
 byId("copy").onclick = async () => {

@@ -3,6 +3,7 @@ import { sleep, VisdError } from "../visd.js";
 import { requestJson } from "./api.js";
 import { byId, byIdAs, hideProblem, setText } from "./dom.js";
 import { suggestClasses } from "./options.js";
+import { askForKey, onlySession, showKey } from "./sign-in.js";
 import { fromCamera, fromFile, fromSession } from "./sources.js";
 import * as studio from "./studio.js";
 import * as wall from "./wall.js";
@@ -27,7 +28,8 @@ function showView() {
 
 function navigate() {
   const watched = watchedSession();
-  if (watched && watched !== studio.openSession()) studio.open(fromSession(watched));
+  if (onlySession && watched !== onlySession) location.replace(`#/sessions/${onlySession}`);
+  else if (watched && watched !== studio.openSession()) studio.open(fromSession(watched));
   else if (watched && !studio.openSource()?.session) location.replace("#/"); // the studio's own
   else showView();
 }
@@ -106,14 +108,21 @@ byId("dismiss").onclick = hideProblem;
 async function watchDaemon() {
   for (let ready = false;; await sleep(ready ? 5000 : 1000)) {
     try {
-      const { model, device, precision } = await requestJson("v1/info");
-      if (!ready) await suggestClasses();
+      const { model, device, precision, key } = await requestJson("v1/info");
+      showKey(key);
+      if (!ready && !onlySession) await suggestClasses();
       setText(byId("daemon"), `${model.split("/").at(-1)} · ${device} · ${precision}`, "good");
       ready = true;
     } catch (error) {
+      ready = false;
+      if (error instanceof VisdError && error.status === 401) {
+        studio.close();
+        wall.stop();
+        setText(byId("daemon"), "Needs a key", "busy");
+        return askForKey(error);
+      }
       const loading = error instanceof VisdError && error.code === "loading";
       setText(byId("daemon"), loading ? "Loading the model" : "Offline", loading ? "busy" : "bad");
-      ready = false;
     }
   }
 }

@@ -1,5 +1,5 @@
 // Where the studio's frames come from: an image, a video, the camera or somebody else's session.
-import { request, sleep, track, VisdError } from "../visd.js";
+import { request, sessionUrl, sleep, track, VisdError } from "../visd.js";
 import { previewPictures, requestJson, sessionPath, videoResults } from "./api.js";
 import { html, plural } from "./dom.js";
 import { Player } from "./player.js";
@@ -158,6 +158,8 @@ export const fromCamera = {
   play: playCamera,
 };
 
+const EVENTS_REFUSED = new VisdError({ status: 0, code: "events", detail: "the events stopped" });
+
 /**
  * Follows a session for as long as its preview lasts.
  * @param {Run} run
@@ -165,8 +167,11 @@ export const fromCamera = {
 async function follow(run) {
   const path = sessionPath(run.id);
   timeline.seed((await requestJson(`${path}/tracks`, { signal: run.signal })).tracks);
-  const events = new EventSource(`${path}/events?types=frame,source`);
+  const url = await sessionUrl(run.id, "events?types=frame,source", { signal: run.signal });
+  const events = new EventSource(url), refused = new AbortController();
   let idleTimer = 0;
+  // It reconnects by itself, but not after a refusal, such as of a token that has expired.
+  events.onerror = () => events.readyState === events.CLOSED && refused.abort(EVENTS_REFUSED);
   events.onopen = () => run.report("Idle", "idle");
   events.addEventListener("frame", ({ data }) => {
     const { id: _, type: __, ...result } = JSON.parse(data);
@@ -182,7 +187,7 @@ async function follow(run) {
     run.report(`Camera ${state}`, state === "connected" ? "good" : "bad");
   });
   try {
-    await presentPreview(run);
+    await presentPreview({ ...run, signal: AbortSignal.any([run.signal, refused.signal]) });
   } finally {
     events.close();
     clearTimeout(idleTimer);

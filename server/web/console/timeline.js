@@ -1,6 +1,6 @@
 // A row for each track, with a bar over the frames in which it was seen.
 import { colorOf } from "../visd.js";
-import { thumbnailPath } from "./api.js";
+import { loadThumbnail } from "./api.js";
 import { byId, html, listCounts, onNextPaint, setText, svg } from "./dom.js";
 import { seek } from "./player.js";
 import { focusOn } from "./stage.js";
@@ -27,7 +27,8 @@ class Row {
   /** @param {number} id */
   constructor(id) {
     this.id = id;
-    const thumbnail = html("img", { alt: "", loading: "lazy", src: thumbnailPath(session, id) });
+    const thumbnail = html("img", { alt: "" });
+    loadThumbnail(thumbnail, session, id);
     const lane = svg("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" });
     lane.append(this.#bar, this.#needle);
     const button = html("button", {}, thumbnail, this.#name, lane, this.#score);

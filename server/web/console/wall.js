@@ -1,7 +1,7 @@
 // Every session, a page at a time. A browser allows six connections to a host, so a preview for
 // each tile would starve the page: tiles take turns on a few, and take one picture each time.
 import { sleep } from "../visd.js";
-import { previewPictures, requestJson, sessionPath, thumbnailPath } from "./api.js";
+import { loadThumbnail, previewPictures, requestJson, sessionPath } from "./api.js";
 import { commands } from "./curl.js";
 import { byId, byIdAs, html, icon, listCounts, plural, setText } from "./dom.js";
 
@@ -65,8 +65,9 @@ class Tile {
     /** @type {{tracks: import("./api.js").Track[]}} */
     const { tracks } = await requestJson(`${sessionPath(this.id)}/tracks`, { signal });
     for (const { track_id, label } of tracks.slice(0, 4)) {
-      const image = html("img", { alt: label, src: thumbnailPath(this.id, track_id) });
+      const image = html("img", { alt: label });
       image.onload = () => this.#canvas.isConnected || this.#figure.append(image);
+      loadThumbnail(image, this.id, track_id);
     }
   }
 }
