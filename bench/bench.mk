@@ -23,8 +23,11 @@ accuracy: $(BUILD)/visd $(VENV)/installed
 transports waits: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/$@.py $(ARGS)
 
-# DETR against transformers. ARGS may name images, or be --record.
-.PHONY: parity
+# The models against transformers. ARGS may be --record, or for DETR name images.
+.PHONY: parity parity-mask2former
+parity-mask2former: $(BUILD)/stage-outputs $(PEERS)/installed
+	BUILD=$(BUILD) PYTHONPATH=tests $(PEERS)/bin/python bench/parity_mask2former.py $(ARGS)
+
 parity: $(BUILD)/visd $(BUILD)/raw-outputs $(PEERS)/installed
 	$(PEERS)/bin/python bench/parity.py --build $(BUILD) $(ARGS)
 

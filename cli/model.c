@@ -9,7 +9,7 @@
 #include "base/macros.h"
 #include "proto/hub.h"
 
-// Pinned, because the built-in heads were trained on exactly these weights.
+// The first is pinned, because the built-in heads were trained on exactly these weights.
 static const struct {
     const char *name;
     struct hub_model source;
@@ -17,6 +17,10 @@ static const struct {
     {"detr-r50",
      {"facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
       "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"}},
+    {"mask2former-tiny", {"facebook/mask2former-swin-tiny-coco-instance", "main", NULL}},
+    {"mask2former-small", {"facebook/mask2former-swin-small-coco-instance", "main", NULL}},
+    {"mask2former-base", {"facebook/mask2former-swin-base-coco-instance", "main", NULL}},
+    {"mask2former-large", {"facebook/mask2former-swin-large-coco-instance", "main", NULL}},
 };
 
 bool model_locate(const char *model, char folder[static PATH_MAX], struct status *status) {

@@ -16,7 +16,8 @@ const struct command command_pull = {
     .operand = "[MODEL]",
     .summary = "download a model",
     .details = "Downloads a model into the Hugging Face cache, unless it is there, and prints its\n"
-               "folder. MODEL is detr-r50 (the default), or a hub id with an optional @REVISION.\n"
+               "folder. MODEL is detr-r50 (the default), mask2former-tiny, -small, -base or\n"
+               "-large, or a hub id with an optional @REVISION.\n"
                "It honours HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE, HF_TOKEN and the\n"
                "usual proxy and CA variables.\n",
     .examples = "  visd pull\n"

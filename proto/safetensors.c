@@ -3,6 +3,7 @@
 #include "proto/safetensors.h"
 
 #include <fcntl.h>
+#include <libavutil/intfloat.h>
 #include <libavutil/intreadwrite.h>
 #include <libavutil/mem.h>
 #include <libavutil/murmur3.h>
@@ -66,6 +67,60 @@ struct tensor *tensors_add(struct tensors *tensors, const char *name, int rank, 
     return tensor->data ? tensor : NULL;
 }
 
+struct tensor *tensors_add_view(struct tensors *tensors, const char *name, int rank,
+                                const int *dims, float *data) {
+    struct tensor *tensor = insert(tensors, name, rank, dims);
+    if (tensor)
+        tensor->data = data;
+    return tensor;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp((*(struct tensor *const *)a)->name, (*(struct tensor *const *)b)->name);
+}
+
+static bool replace(char **text, const char *from, const char *to) {
+    const char *found = strstr(*text, from);
+    char *changed;
+    if (!found)
+        return true;
+    if (asprintf(&changed, "%.*s%s%s", (int)(found - *text), *text, to, found + strlen(from)) < 0)
+        return false;
+    free(*text);
+    *text = changed;
+    return true;
+}
+
+bool tensors_rename(struct tensors *tensors, const char *prefix, const char *const pairs[][2],
+                    size_t pair_count) {
+    bool ok = true;
+    for (int i = 0; i < tensors->count; i++) {
+        char **name = &tensors->items[i]->name;
+        for (size_t k = 0; k < pair_count && strncmp(*name, prefix, strlen(prefix)) == 0; k++)
+            ok &= replace(name, pairs[k][0], pairs[k][1]);
+    }
+    if (tensors->count > 0)
+        qsort(tensors->items, tensors->count, sizeof(void *), by_name);
+    return ok;
+}
+
+static float from_half(uint32_t bits) {
+    uint32_t sign = bits >> 15 << 31, rest = (bits & 0x7fff) << 13;
+    if (rest >> 23 == 31) // infinite, or not a number
+        return av_int2float(sign | 0x7f800000 | rest);
+    return av_int2float(sign | rest) * 0x1p112f; // the two exponents' biases differ by that
+}
+
+static bool widen(struct tensor *tensor, const uint8_t *bytes, bool half) {
+    tensor->widened = true;
+    tensor->data = calloc(tensor->count + 1, sizeof(float));
+    for (size_t i = 0; tensor->data && i < tensor->count; i++) {
+        uint32_t bits = AV_RL16(bytes + 2 * i);
+        tensor->data[i] = half ? from_half(bits) : av_int2float(bits << 16);
+    }
+    return tensor->data != NULL;
+}
+
 static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry,
                         const uint8_t *data, size_t data_bytes, struct status *status) {
     const char *type;
@@ -77,13 +132,14 @@ static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry
         return FAIL(status, STATUS_INVALID, "its entry in the header is damaged");
     if ((size_t)end > data_bytes)
         return FAIL(status, STATUS_INVALID, "the file is cut short");
-    if (strcmp(type, "F32") != 0)
+    bool half = strcmp(type, "F16") == 0, narrow = half || strcmp(type, "BF16") == 0;
+    if (!narrow && strcmp(type, "F32") != 0)
         return insert(tensors, name, 0, NULL) || FAIL_MEMORY(status);
 
     int rank = (int)json_array_size(shape), dims[TENSOR_MAX_RANK];
     if (rank > TENSOR_MAX_RANK)
         return FAIL(status, STATUS_UNSUPPORTED, "it has more than %d dimensions", TENSOR_MAX_RANK);
-    double bytes = sizeof(float); // exact up to the size of any file, and cannot overflow
+    double bytes = narrow ? 2 : 4; // exact up to the size of any file, and cannot overflow
     for (int i = 0; i < rank; i++) {
         json_int_t dim = json_integer_value(json_array_get(shape, i));
         dims[i] = dim >= 0 && dim <= INT_MAX ? (int)dim : 0;
@@ -91,15 +147,12 @@ static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry
     }
     if (bytes != (double)(end - begin))
         return FAIL(status, STATUS_INVALID, "its shape does not fit its bytes");
-    if ((uintptr_t)(data + begin) % sizeof(float) != 0)
+    if (!narrow && (uintptr_t)(data + begin) % sizeof(float) != 0)
         return FAIL(status, STATUS_UNSUPPORTED,
                     "its bytes are not aligned; save the file again with a current safetensors");
 
-    struct tensor *tensor = insert(tensors, name, rank, dims);
-    if (!tensor)
-        return FAIL_MEMORY(status);
-    tensor->data = (float *)(data + begin);
-    return true;
+    struct tensor *tensor = tensors_add_view(tensors, name, rank, dims, (float *)(data + begin));
+    return (tensor && (!narrow || widen(tensor, data + begin, half))) || FAIL_MEMORY(status);
 }
 
 bool tensors_parse(struct tensors *tensors, const uint8_t *bytes, size_t size,
@@ -198,7 +251,7 @@ void tensors_remove(struct tensors *tensors, const char *prefix) {
             tensors->items[kept++] = tensor;
             continue;
         }
-        if (tensor->writable)
+        if (tensor->writable || tensor->widened)
             free(tensor->data);
         free(tensor->name);
         free(tensor);

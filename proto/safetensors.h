@@ -1,5 +1,6 @@
 // A set of named fp32 tensors, read from or written to the safetensors format. Reading maps the
-// file and copies nothing. Any thread may read a set that no thread is changing.
+// file, and copies only what it widens from F16 or BF16. Any thread may read a set that no thread
+// is changing.
 #pragma once
 
 #include <jansson.h>
@@ -15,8 +16,9 @@ struct tensor {
     int rank;
     int dims[TENSOR_MAX_RANK]; // outermost first; 1 from `rank` on
     size_t count;
-    float *data;   // NULL where the file holds another type than F32
+    float *data;   // NULL where the file holds another type
     bool writable; // made by tensors_add, and not a view of a file
+    bool widened;  // a copy of what a file holds
 };
 
 // A zeroed set is empty and ready.
@@ -38,6 +40,13 @@ void tensors_fini(struct tensors *tensors);
 struct tensor *tensors_find(const struct tensors *tensors, const char *name);
 // Adds a tensor of zeros. NULL when out of memory.
 struct tensor *tensors_add(struct tensors *tensors, const char *name, int rank, const int *dims);
+// Adds another name for values that outlive the set, or are its own.
+struct tensor *tensors_add_view(struct tensors *tensors, const char *name, int rank,
+                                const int *dims, float *data);
+// In the names that begin with `prefix`, replaces each pair's first text by its second, in turn.
+// False when out of memory.
+bool tensors_rename(struct tensors *tensors, const char *prefix, const char *const pairs[][2],
+                    size_t pair_count);
 // Drops the tensors whose names begin with `prefix`.
 void tensors_remove(struct tensors *tensors, const char *prefix);
 

@@ -56,7 +56,7 @@ $(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(
 	$(LINK) -lcriterion
 
 # The real engine on its own, which build/unit cannot reach behind the stand-in.
-PROBES := $(BUILD)/raw-outputs $(BUILD)/batch-outputs
+PROBES := $(BUILD)/raw-outputs $(BUILD)/stage-outputs $(BUILD)/batch-outputs
 $(PROBES): $(BUILD)/%-outputs: $(BUILD)/obj/tests/engine/%_outputs.o $(BUILD)/libvisd.a
 	$(LINK)
 

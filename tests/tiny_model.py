@@ -29,7 +29,7 @@ class Tensors:
         data = path.read_bytes()
         start = 8 + struct.unpack_from("<Q", data)[0]
         header = json.loads(data[8:start])
-        tensors = cls(notes=header.pop("__metadata__"))
+        tensors = cls(notes=header.pop("__metadata__", {}))
         for name, entry in header.items():
             begin, end = entry["data_offsets"]
             values = np.frombuffer(data[start + begin : start + end], "<f4")
@@ -50,24 +50,13 @@ class Tensors:
         return path
 
 
-class Model:
-    """Random weights under the published names. Every query sees a leaf in the middle."""
+class Checkpoint:
+    """A model's folder, and the means to fill it with random weights."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int) -> None:
         self.random = np.random.default_rng(seed)
         self.tensors = Tensors()
-        self.config: dict[str, object] = {"model_type": "detr", "d_model": WIDTH}
-        self.config |= {"num_queries": QUERIES, "id2label": dict(enumerate(LABELS))}
-        self._backbone()
-        self._layer("model.input_projection", WIDTH, 16, 1, 1)
-        self._stack("encoder", ["self_attn"])
-        self._stack("decoder", ["self_attn", "encoder_attn"])
-        self._norm("model.decoder.layernorm", WIDTH)
-        self._kernel("model.query_position_embeddings", QUERIES, WIDTH)
-        self._layer("bbox_predictor.layers.0", WIDTH, WIDTH)
-        self._layer("bbox_predictor.layers.1", WIDTH, WIDTH)
-        self._answer("bbox_predictor.layers.2", [0, 0, 0.6, 0.6])
-        self._answer("class_labels_classifier", [0, 3, 0])
+        self.config: dict[str, Any] = {}
 
     def save(self, folder: Path) -> Path:
         folder.mkdir()
@@ -82,9 +71,28 @@ class Model:
         deviation = gain / math.sqrt(math.prod(shape[1:]))
         self._put(f"{name}.weight", self.random.normal(0, deviation, shape))
 
-    def _layer(self, name: str, *shape: int) -> None:
-        self._kernel(name, *shape)
+    def _layer(self, name: str, *shape: int, gain: float = 1) -> None:
+        self._kernel(name, *shape, gain=gain)
         self._put(f"{name}.bias", self.random.normal(0, 0.1, shape[0]))
+
+
+class Model(Checkpoint):
+    """Random weights under the published names. Every query sees a leaf in the middle."""
+
+    def __init__(self, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.config = {"model_type": "detr", "d_model": WIDTH}
+        self.config |= {"num_queries": QUERIES, "id2label": dict(enumerate(LABELS))}
+        self._backbone()
+        self._layer("model.input_projection", WIDTH, 16, 1, 1)
+        self._stack("encoder", ["self_attn"])
+        self._stack("decoder", ["self_attn", "encoder_attn"])
+        self._norm("model.decoder.layernorm", WIDTH)
+        self._kernel("model.query_position_embeddings", QUERIES, WIDTH)
+        self._layer("bbox_predictor.layers.0", WIDTH, WIDTH)
+        self._layer("bbox_predictor.layers.1", WIDTH, WIDTH)
+        self._answer("bbox_predictor.layers.2", [0, 0, 0.6, 0.6])
+        self._answer("class_labels_classifier", [0, 3, 0])
 
     def _answer(self, name: str, logits: list[float]) -> None:
         self._kernel(name, len(logits), WIDTH, gain=0.05)

@@ -53,7 +53,8 @@ struct family {
     // Reads config.json into model->config and into model->own, which is `own_bytes` of zeros.
     size_t own_bytes;
     bool (*configure)(struct model *model, struct status *status);
-    // Checks the adapter that has just been loaded, and notes what it offers.
+    // Each is optional, and is called once its file is loaded: to check it, and put it in order.
+    bool (*take_base)(struct model *model, struct status *status);
     bool (*take_adapter)(struct model *model, struct status *status);
 
     // Each fills an empty graph. See model.h.

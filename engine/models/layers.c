@@ -60,8 +60,9 @@ struct node *layer_weight(const struct scope *scope, const char *name, int rank,
         return graph_fail(graph, STATUS_INVALID, "%s: tensor %s is missing", scope->file,
                           full.text);
     if (!tensor->data)
-        return graph_fail(graph, STATUS_UNSUPPORTED, "%s: tensor %s is not stored as F32",
-                          scope->file, full.text);
+        return graph_fail(graph, STATUS_UNSUPPORTED,
+                          "%s: tensor %s is not stored as F32, F16 or BF16", scope->file,
+                          full.text);
     if (!has_shape(tensor, rank, dims))
         return graph_fail(graph, STATUS_INVALID, "%s: tensor %s has the shape [%s], not [%s]",
                           scope->file, full.text, shape_text(tensor->rank, tensor->dims).text,
@@ -100,6 +101,14 @@ struct node *layer_linear(const struct scope *scope, const char *name, struct no
         weigh_and_add_bias(scope, name, x, 2, (int[]){channels, x->shape.channels, 1, 1}, 1);
     return scope->changes ? graph_add(scope->graph, y, low_rank_change(scope, name, x, channels))
                           : y;
+}
+
+struct node *layer_unbiased(const struct scope *scope, const char *name, struct node *x,
+                            int channels) {
+    struct scope layer = scope_enter(scope, "%s", name);
+    int dims[] = {channels, x->shape.channels};
+    struct node *kernel = layer_weight(&layer, "weight", 2, dims, 0, 1 / sqrtf((float)dims[1]));
+    return graph_conv(scope->graph, x, kernel, NULL, NULL, 1);
 }
 
 struct node *layer_gate(const struct scope *scope, const char *name, struct node *x, int channels,

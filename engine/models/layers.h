@@ -31,6 +31,8 @@ struct node *layer_weight(const struct scope *scope, const char *name, int rank,
 
 struct node *layer_linear(const struct scope *scope, const char *name, struct node *x,
                           int channels);
+struct node *layer_unbiased(const struct scope *scope, const char *name, struct node *x,
+                            int channels);
 // A linear layer that, when new, ignores `x` and gives `resting`.
 struct node *layer_gate(const struct scope *scope, const char *name, struct node *x, int channels,
                         float resting);

@@ -3,13 +3,15 @@
 #include <libavutil/avstring.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/cpu/program.h"
 #include "engine/models/built_in.h"
 #include "engine/models/detr_family.h"
+#include "engine/models/mask2former_family.h"
 #include "proto/json_file.h"
 
-static const struct family *const FAMILIES[] = {&detr_family};
+static const struct family *const FAMILIES[] = {&detr_family, &mask2former_family};
 
 static const char ADAPTER_VERSION[] = "1";
 
@@ -27,8 +29,6 @@ static bool is_unlabelled_in_coco(json_t *labels, int id) {
 
 static bool list_classes(struct model *model, struct status *status) {
     json_t *labels = json_object_get(model->json, "id2label");
-    if (!(model->config.labels = (int)json_object_size(labels)))
-        return FAIL(status, STATUS_INVALID, "id2label is missing or empty");
     if (!(model->classes = calloc(model->config.labels, sizeof *model->classes)))
         return FAIL_MEMORY(status);
     for (int id = 0; id < model->config.labels; id++) {
@@ -54,6 +54,8 @@ static bool configure(struct model *model, struct status *status) {
     if (!model->family)
         return FAIL(status, STATUS_UNSUPPORTED, "model_type is \"%s\", and only %s is supported",
                     type ? type : "", known);
+    if (!(model->config.labels = (int)json_object_size(json_object_get(model->json, "id2label"))))
+        return FAIL(status, STATUS_INVALID, "id2label is missing or empty");
     if (!(model->own = calloc(1, model->family->own_bytes)))
         return FAIL_MEMORY(status);
     if (!model->family->configure(model, status))
@@ -73,8 +75,14 @@ bool model_load_base(struct model *model, const char *folder, struct status *sta
         return false;
     if (!configure(model, status))
         return FAIL_AT(status, "%s", config_file);
+    char pickle[PATH_MAX];
+    snprintf(pickle, sizeof pickle, "%s/pytorch_model.bin", folder);
+    if (access(model->base_file, F_OK) != 0 && access(pickle, F_OK) == 0)
+        return FAIL(status, STATUS_UNSUPPORTED,
+                    "%s is a pickle, which visd never loads; save it as model.safetensors", pickle);
     return tensors_open(&model->base, model->base_file, status) &&
-           (tensors_hash(&model->base, model->base_hash) || FAIL_MEMORY(status));
+           (tensors_hash(&model->base, model->base_hash) || FAIL_MEMORY(status)) &&
+           (!model->family->take_base || model->family->take_base(model, status));
 }
 
 bool model_load_adapter(struct model *model, const char *path, struct status *status) {
@@ -98,7 +106,7 @@ bool model_load_adapter(struct model *model, const char *path, struct status *st
                     "%s was trained on other weights than %s; make one for them with visd train, "
                     "and pass it as --adapter",
                     name, model->base_file);
-    return model->family->take_adapter(model, status);
+    return !model->family->take_adapter || model->family->take_adapter(model, status);
 }
 
 bool model_save_adapter(struct model *model, const char *path, struct status *status) {
@@ -135,6 +143,20 @@ bool model_set_precision(struct model *model, enum precision precision, struct s
 
 const char *model_precision_name(const struct model *model) {
     return model->int8 ? "int8" : model->type == TYPE_BF16 ? "bf16" : "fp32";
+}
+
+float model_classify(const struct model *model, const float *logits, struct detection *detection) {
+    int best = 0, no_object = model->config.labels;
+    for (int i = 1; i < model->class_count; i++)
+        if (logits[model->classes[i].id] > logits[model->classes[best].id])
+            best = i;
+    float best_logit = logits[model->classes[best].id];
+    float highest = fmaxf(best_logit, logits[no_object]), total = 0;
+    for (int id = 0; id <= no_object; id++)
+        total += expf(logits[id] - highest);
+    detection->class_index = best;
+    detection->probability = expf(best_logit - highest) / total;
+    return expf(logits[no_object] - highest) / total;
 }
 
 struct scope model_base_scope(struct model *model, struct graph *graph) {

@@ -43,6 +43,9 @@ void model_fini(struct model *model);
 bool model_set_precision(struct model *model, enum precision precision, struct status *status);
 const char *model_precision_name(const struct model *model);
 
+// Fills in the likeliest class from a row of PORT_CLASSES, and returns the probability of none.
+float model_classify(const struct model *model, const float *logits, struct detection *detection);
+
 // Each graph is NULL when out of memory, and may have failed. family.h lists their ports.
 
 // For training, it stops before the first weight that is trained.

@@ -1,6 +1,27 @@
 #include "engine/models/resnet.h"
 
+#include "base/macros.h"
 #include "engine/models/int8.h"
+
+bool resnet_rename(struct tensors *tensors, const char *prefix) {
+    static const char *const names[][2] = {
+        {".embedder.embedder.convolution.", ".conv1."},
+        {".embedder.embedder.normalization.", ".bn1."},
+        {".encoder.stages.0.layers.", ".layer1."},
+        {".encoder.stages.1.layers.", ".layer2."},
+        {".encoder.stages.2.layers.", ".layer3."},
+        {".encoder.stages.3.layers.", ".layer4."},
+        {".layer.0.convolution.", ".conv1."},
+        {".layer.1.convolution.", ".conv2."},
+        {".layer.2.convolution.", ".conv3."},
+        {".layer.0.normalization.", ".bn1."},
+        {".layer.1.normalization.", ".bn2."},
+        {".layer.2.normalization.", ".bn3."},
+        {".shortcut.convolution.", ".downsample.0."},
+        {".shortcut.normalization.", ".downsample.1."},
+    };
+    return tensors_rename(tensors, prefix, names, COUNT_OF(names));
+}
 
 static struct node *activate(const struct scope *scope, const char *name, struct node *x) {
     return int8_point(scope, name, graph_relu(scope->graph, x), INT8_POSITIVE);

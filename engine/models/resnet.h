@@ -6,6 +6,10 @@
 
 enum { RESNET_STAGES = 4 };
 
+// Gives those names to the tensors under `prefix` that have transformers' own. False when out of
+// memory.
+bool resnet_rename(struct tensors *tensors, const char *prefix);
+
 // From normalised pixels to the maps of strides 4, 8, 16 and 32.
 void resnet_build(const struct scope *scope, struct node *pixels,
                   struct node *stages[RESNET_STAGES]);

@@ -14,22 +14,12 @@ static float logit_of(float probability) {
 
 static struct detection read_query(const struct model *model, const float *logits, const float *box,
                                    int image_pixels) {
-    int best = 0, no_object = model->config.labels;
-    for (int i = 1; i < model->class_count; i++)
-        if (logits[model->classes[i].id] > logits[model->classes[best].id])
-            best = i;
-    float best_logit = logits[model->classes[best].id];
-    float highest = fmaxf(best_logit, logits[no_object]), total = 0;
-    for (int id = 0; id <= no_object; id++)
-        total += expf(logits[id] - highest);
-
-    struct detection detection = {.class_index = best,
-                                  .probability = expf(best_logit - highest) / total,
-                                  .box = box_around(box[0], box[1], box[2], box[3])};
+    struct detection detection = {.box = box_around(box[0], box[1], box[2], box[3])};
+    float no_object = model_classify(model, logits, &detection);
     float *cues = detection.cues;
     cues[CUE_ONE] = 1;
     cues[CUE_CLASS] = logit_of(detection.probability);
-    cues[CUE_OBJECT] = -logit_of(expf(logits[no_object] - highest) / total);
+    cues[CUE_OBJECT] = -logit_of(no_object);
     cues[CUE_SIZE] = logf(fmaxf(sqrtf(box_area(detection.box) * (float)image_pixels), 1) / 100);
     cues[CUE_CLASS_BY_SIZE] = cues[CUE_CLASS] * cues[CUE_SIZE];
     return detection;

@@ -166,3 +166,18 @@ Test(safetensors, survive_any_cut_and_random_damage) {
     buffer_fini(&file);
     tensors_fini(&opened);
 }
+
+Test(safetensors, widen_f16_and_bf16) {
+    const uint16_t bits[] = {0xc100, 0x0001, 0x7bff, 0xfc00, 0x3f80, 0xc049, 0x0000, 0x7f80};
+    const float wanted[] = {-2.5f, 0x1p-24f, 65504, -INFINITY, 1, -3.140625f, 0, INFINITY};
+    struct buffer file =
+        file_with("{'a':" ENTRY("F16", "2,2", "0,8") ",'b':" ENTRY("BF16", "4", "8,16") "}", 127);
+    memcpy(file.data + 8 + 127, bits, sizeof bits);
+    struct tensors tensors = {0};
+    struct status status;
+    cr_assert(tensors_parse(&tensors, file.data, file.size, &status), "%s", status.detail);
+    cr_expect_arr_eq(tensors_find(&tensors, "a")->data, wanted, 4 * sizeof(float));
+    cr_expect_arr_eq(tensors_find(&tensors, "b")->data, wanted + 4, 4 * sizeof(float));
+    tensors_fini(&tensors);
+    buffer_fini(&file);
+}

@@ -187,7 +187,7 @@ FC1, SHORTCUT = "model.decoder.layers.0.fc1.weight", f"{BACKBONE}.layer2.0.downs
         (FC1, None, "is missing"),
         (SHORTCUT, None, "is missing"),
         (FC1, np.zeros((16, 8), np.float32), "has the shape [16, 8], not [8, 16]"),
-        (FC1, np.zeros((8, 16), np.float16), "is not stored as F32"),
+        (FC1, np.zeros((8, 16), np.int64), "is not stored as F32"),
     ],
     ids=["absent", "shortcut", "shape", "type"],
 )
@@ -204,7 +204,7 @@ def test_a_bad_tensor_is_named(
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("model_type", "yolos", 'config.json: model_type is "yolos", and only "detr" is supported'),
+        ("model_type", "yolos", 'config.json: model_type is "yolos", and only "detr" or "mask2'),
         ("dilation", True, "config.json: a dilated backbone is not supported"),
         ("num_queries", "3", "config.json: num_queries must be a whole number"),
         ("encoder_attention_heads", 3, "config.json: d_model must be a multiple of"),

@@ -1,0 +1,24 @@
+// Mask2Former as the engine runs it. It needs no adapter; one that it is given holds a whole
+// decoder, trained to take track queries.
+#pragma once
+
+#include "engine/models/mask2former.h"
+#include "engine/models/model.h"
+
+// struct mask2former_memory
+enum {
+    PORT_LEVEL_KEYS = PORT_FAMILY,
+    PORT_LEVEL_VALUES = PORT_LEVEL_KEYS + MASK2FORMER_LEVELS,
+    PORT_SHRUNK_FEATURES = PORT_LEVEL_VALUES + MASK2FORMER_LEVELS,
+    PORT_MASK_FEATURES = PORT_SHRUNK_FEATURES + MASK2FORMER_LEVELS,
+};
+
+// Its model's `own` is a struct mask2former_config.
+extern const struct family mask2former_family;
+
+// Adds the decoder to a graph, with its inputs at their ports. Returns the last layer's queries.
+// `layers` is NULL, or gets those before each layer.
+struct node *mask2former_decoder(struct model *model, struct graph *graph,
+                                 const struct graph *encode, int slots, struct node **layers);
+// Where the decoder's weights are: in the adapter, if there is one.
+struct scope mask2former_decoder_scope(struct model *model, struct graph *graph);
