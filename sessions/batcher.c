@@ -133,6 +133,7 @@ struct tracker_input batcher_findings(const struct ticket *ticket) {
     return (struct tracker_input){
         .instances = ticket->job.instances,
         .instance_count = ticket->job.instance_count,
+        .image = &ticket->input,
         .width = ticket->info.width,
         .height = ticket->info.height,
         .options = &ticket->options,

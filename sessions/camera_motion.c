@@ -23,7 +23,7 @@ static bool find_vote(const struct track *track, const struct sighting *sighting
     vote->expected = motion_predict(&track->motion, track->unseen_ms);
     for (int i = 0; i < count; i++) {
         const struct instance *instance = sightings[i].instance;
-        float fit = track_likeness(track, instance) -
+        float fit = track_likeness(track, &sightings[i]) -
                     DISTANCE_COST * motion_distance(vote->expected, instance->box);
         if (fit > best) {
             best = fit;

@@ -1,33 +1,41 @@
 #include "sessions/footprint.h"
 
-static bool is_inside(const struct mask *mask, float x, float y) {
-    struct box window = mask->window;
-    if (!(x >= window.left && x < window.right && y >= window.top && y < window.bottom))
-        return false;
-    int column = (int)((x - window.left) / (window.right - window.left) * (float)mask->width);
-    int row = (int)((y - window.top) / (window.bottom - window.top) * (float)mask->height);
-    return mask->logits[MIN(row, mask->height - 1) * mask->width + MIN(column, mask->width - 1)] >
-           0;
+// Along one axis: the mask's cell under a point of a grid from `low` to `high`, or -1.
+static int cell_of(int point, float low, float high, float mask_low, float mask_high, int cells) {
+    float place = low + ((float)point + 0.5f) / FOOTPRINT_SIDE * (high - low);
+    if (!(place >= mask_low && place < mask_high))
+        return -1;
+    return MIN((int)((place - mask_low) / (mask_high - mask_low) * (float)cells), cells - 1);
 }
 
-// Whether `mask` covers a point of the grid over `window`.
-static bool covers(const struct mask *mask, struct box window, int column, int row) {
-    float across = ((float)column + 0.5f) / FOOTPRINT_SIDE;
-    float down = ((float)row + 0.5f) / FOOTPRINT_SIDE;
-    return is_inside(mask, window.left + across * (window.right - window.left),
-                     window.top + down * (window.bottom - window.top));
+// Those of a footprint's points that `mask` covers.
+static struct footprint covered_by(const struct footprint *points, const struct mask *mask) {
+    struct footprint covered = {.mask = points->mask, .window = points->window};
+    struct box grid = points->window, window = mask->window;
+    int cells[FOOTPRINT_SIDE];
+    unsigned columns = 0;
+    for (int x = 0; x < FOOTPRINT_SIDE; x++) {
+        cells[x] = cell_of(x, grid.left, grid.right, window.left, window.right, mask->width);
+        columns |= (unsigned)(cells[x] >= 0) << x;
+    }
+    for (int y = 0; y < FOOTPRINT_SIDE; y++) {
+        int row = cell_of(y, grid.top, grid.bottom, window.top, window.bottom, mask->height);
+        for (unsigned left = row < 0 ? 0 : points->rows[y] & columns; left; left &= left - 1) {
+            int x = __builtin_ctz(left);
+            bool inside = mask->logits[row * mask->width + cells[x]] > 0;
+            covered.rows[y] |= (uint16_t)(inside << x);
+            covered.count += inside;
+        }
+    }
+    return covered;
 }
 
 void footprint_init(struct footprint *footprint, const struct mask *mask) {
-    *footprint = (struct footprint){
-        .mask = mask, .window = box_intersect(mask->window, (struct box){0, 0, 1, 1})};
-    for (int row = 0; row < FOOTPRINT_SIDE; row++) {
-        for (int column = 0; column < FOOTPRINT_SIDE; column++) {
-            bool inside = covers(mask, footprint->window, column, row);
-            footprint->rows[row] |= (uint16_t)(inside << column);
-            footprint->count += inside;
-        }
-    }
+    struct footprint grid = {.mask = mask,
+                             .window = box_intersect(mask->window, (struct box){0, 0, 1, 1})};
+    for (int y = 0; y < FOOTPRINT_SIDE; y++)
+        grid.rows[y] = UINT16_MAX;
+    *footprint = covered_by(&grid, mask);
 }
 
 float footprint_area(const struct footprint *footprint) {
@@ -41,11 +49,7 @@ float footprint_iou(const struct footprint *a, const struct footprint *b) {
         return 0;
     const struct footprint *fine = box_area(a->window) <= box_area(b->window) ? a : b;
     const struct footprint *coarse = fine == a ? b : a;
-    struct footprint shared = {.window = fine->window};
-    for (int row = 0; row < FOOTPRINT_SIDE; row++)
-        for (int column = 0; column < FOOTPRINT_SIDE; column++)
-            if (fine->rows[row] >> column & 1)
-                shared.count += covers(coarse->mask, fine->window, column, row);
+    struct footprint shared = covered_by(fine, coarse->mask);
     float area = MIN(footprint_area(&shared), footprint_area(coarse));
     return area > 0 ? area / (footprint_area(a) + footprint_area(b) - area) : 0;
 }
@@ -55,11 +59,6 @@ bool footprint_lies_on(const struct footprint *part, const struct footprint *who
     float most = box_area(box_intersect(part->window, whole->window));
     if (part->count == 0 || most <= share * footprint_area(part))
         return false;
-
     int spare = (int)((1 - share) * (float)part->count); // points that may lie outside
-    for (int row = 0; row < FOOTPRINT_SIDE && spare >= 0; row++)
-        for (int column = 0; column < FOOTPRINT_SIDE; column++)
-            if (part->rows[row] >> column & 1)
-                spare -= !covers(whole->mask, part->window, column, row);
-    return spare >= 0;
+    return part->count - covered_by(part, whole->mask).count <= spare;
 }

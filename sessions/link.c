@@ -39,7 +39,7 @@ static const float WEAK_MATCH_MIN_IOU = 0.25f;
 static const float WEAK_RETURN_MIN_NEARNESS = 0.5f, WEAK_RETURN_MIN_LIKENESS = 0.7f;
 
 // What an allowed pair gains, beside its overlap.
-static const float LIKENESS_WEIGHT = 2;
+static const float LIKENESS_WEIGHT = 4;
 static const float NEARNESS_WEIGHT = 0.3f;
 static const float LIVE_BONUS = 0.15f;
 static const float CLASS_BONUS = 0.1f;
@@ -55,13 +55,13 @@ struct seeker {
 
 // A rule returns 0 for a pair that it forbids.
 struct tracker {
-    float (*confident)(const struct seeker *seeker, const struct instance *instance);
-    float (*weak)(const struct seeker *seeker, const struct instance *instance);
+    float (*confident)(const struct seeker *seeker, const struct sighting *sighting);
+    float (*weak)(const struct seeker *seeker, const struct sighting *sighting);
     bool predicts;
 };
 
-static float overlap_confident(const struct seeker *seeker, const struct instance *instance) {
-    float iou = box_iou(seeker->expected, instance->box);
+static float overlap_confident(const struct seeker *seeker, const struct sighting *sighting) {
+    float iou = box_iou(seeker->expected, sighting->instance->box);
     return iou >= IOU_MIN ? iou : 0;
 }
 
@@ -69,16 +69,16 @@ static bool is_fresh(const struct track *track) {
     return !track->lost || track->unseen_ms <= WEAK_MAX_UNSEEN_MS;
 }
 
-static float overlap_weak(const struct seeker *seeker, const struct instance *instance) {
+static float overlap_weak(const struct seeker *seeker, const struct sighting *sighting) {
     if (seeker->faded || !is_fresh(seeker->track))
         return 0;
-    float iou = box_iou(seeker->expected, instance->box);
+    float iou = box_iou(seeker->expected, sighting->instance->box);
     return iou >= WEAK_MIN_IOU ? iou : 0;
 }
 
 // A track without an embedding looks just alike enough to be found by overlap.
-static float likeness_of(const struct track *track, const struct instance *instance) {
-    return track->has_embedding ? track_likeness(track, instance) : LOST_MIN_LIKENESS;
+static float likeness_of(const struct track *track, const struct sighting *sighting) {
+    return track->has_embedding ? track_likeness(track, sighting) : LOST_MIN_LIKENESS;
 }
 
 // A sliver of a half-hidden object would make any step look long.
@@ -104,34 +104,35 @@ static bool is_of_its_size(const struct seeker *seeker, struct box box) {
            box_area(box) <= RETURN_MAX_AREA_RATIO * box_area(seeker->behind);
 }
 
-static float match_confident(const struct seeker *seeker, const struct instance *instance) {
+static float match_confident(const struct seeker *seeker, const struct sighting *sighting) {
     const struct track *track = seeker->track;
-    float iou = box_iou(seeker->expected, instance->box);
-    float nearness = nearness_of(seeker, instance->box);
+    float iou = box_iou(seeker->expected, sighting->instance->box);
+    float nearness = nearness_of(seeker, sighting->instance->box);
     if (iou < MATCH_MIN_IOU && nearness <= 0)
         return 0;
 
-    float likeness = likeness_of(track, instance);
+    float likeness = likeness_of(track, sighting);
     bool follows = iou >= MATCH_MIN_IOU &&
                    (track->lost ? likeness >= LOST_MIN_LIKENESS
                                 : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
-    bool returns = likeness >= RETURN_MIN_LIKENESS && is_of_its_size(seeker, instance->box);
+    bool returns =
+        likeness >= RETURN_MIN_LIKENESS && is_of_its_size(seeker, sighting->instance->box);
     if (!follows && !returns)
         return 0;
     return iou + LIKENESS_WEIGHT * MAX(likeness, 0) + NEARNESS_WEIGHT * nearness +
            (track->lost ? 0 : LIVE_BONUS) +
-           (seeker->class_index == instance->class_index ? CLASS_BONUS : 0);
+           (seeker->class_index == sighting->instance->class_index ? CLASS_BONUS : 0);
 }
 
-static float match_weak(const struct seeker *seeker, const struct instance *instance) {
-    float gain = seeker->faded ? 0 : match_confident(seeker, instance);
+static float match_weak(const struct seeker *seeker, const struct sighting *sighting) {
+    float gain = seeker->faded ? 0 : match_confident(seeker, sighting);
     if (gain <= 0)
         return 0;
-    float likeness = likeness_of(seeker->track, instance);
+    float likeness = likeness_of(seeker->track, sighting);
     bool follows = is_fresh(seeker->track) && likeness >= LOST_MIN_LIKENESS &&
-                   box_iou(seeker->expected, instance->box) >= WEAK_MATCH_MIN_IOU;
+                   box_iou(seeker->expected, sighting->instance->box) >= WEAK_MATCH_MIN_IOU;
     bool returns = likeness >= WEAK_RETURN_MIN_LIKENESS &&
-                   nearness_of(seeker, instance->box) >= WEAK_RETURN_MIN_NEARNESS;
+                   nearness_of(seeker, sighting->instance->box) >= WEAK_RETURN_MIN_NEARNESS;
     return follows || returns ? gain : 0;
 }
 
@@ -145,7 +146,7 @@ float link_min_score(const struct options *options) {
     return (options->tracker == TRACKER_ROVIS ? 1 : WEAK_SHARE) * (float)options->min_score;
 }
 
-static bool run_pass(float (*rule)(const struct seeker *, const struct instance *),
+static bool run_pass(float (*rule)(const struct seeker *, const struct sighting *),
                      struct seeker *seekers, int seeker_count, struct sighting *sightings,
                      int count, struct status *status) {
     if (count == 0 || seeker_count == 0)
@@ -155,8 +156,7 @@ static bool run_pass(float (*rule)(const struct seeker *, const struct instance 
     bool ok = (gains && chosen) || FAIL_MEMORY(status);
     for (int i = 0; ok && i < count; i++)
         for (int k = 0; k < seeker_count && sightings[i].track < 0; k++)
-            gains[i * seeker_count + k] =
-                seekers[k].taken ? 0 : rule(&seekers[k], sightings[i].instance);
+            gains[i * seeker_count + k] = seekers[k].taken ? 0 : rule(&seekers[k], &sightings[i]);
     ok = ok && assign_best(gains, count, seeker_count, chosen, status);
     for (int i = 0; ok && i < count; i++) {
         if (chosen[i] < 0)

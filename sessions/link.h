@@ -2,15 +2,7 @@
 // any thread.
 #pragma once
 
-#include "sessions/footprint.h"
 #include "sessions/tracks.h"
-
-// An instance of this frame, on its way to being listed.
-struct sighting {
-    const struct instance *instance;
-    const struct footprint *footprint;
-    int track; // an index into the tracks, or -1
-};
 
 // The lowest score with which a static query's instance can keep a track, which is what to ask the
 // engine for.

@@ -12,6 +12,11 @@ static const float FIRST_SIDE_SPEED = 0.3f;
 static const float CENTRE_DRIFT = 0.5f; // how much a speed changes in one second
 static const float SIDE_DRIFT = 0.3f;
 
+// A half-hidden object must not bend its course. So a sighting with a score of 0 has this many
+// times more noise, and a centre is as unsure as this share of what its box's side is off by.
+static const float DOUBT_NOISE = 5;
+static const float CUT_NOISE = 0.5f;
+
 // An unseen object is not believed to keep its course for ever: it coasts to a halt at the place
 // that it would have reached in this many seconds.
 static const float CENTRE_COAST_S = 3.0f;
@@ -80,13 +85,15 @@ static void correct(struct motion_axis *axis, float seen, float noise_variance) 
     axis->covariance = velocity_gain * noise_variance;
 }
 
-void motion_update(struct motion *motion, double elapsed_ms, struct box box) {
+void motion_update(struct motion *motion, double elapsed_ms, struct box box, float score) {
+    float noise = SIGHTING_NOISE * (1 + DOUBT_NOISE * (1 - score));
     for (int i = 0; i < AXIS_COUNT; i++) {
         struct motion_axis *axis = &motion->axes[i];
         float side = side_on(box, i), drift = is_centre(i) ? CENTRE_DRIFT : SIDE_DRIFT;
         advance(axis, coasting_s(i, elapsed_ms), square(drift * side));
         axis->value_variance += square(STEP_NOISE * side);
-        correct(axis, value_on(box, i), square(SIGHTING_NOISE * side));
+        float cut = is_centre(i) ? CUT_NOISE * (motion->axes[i + AXIS_WIDTH].value - side) : 0;
+        correct(axis, value_on(box, i), square(noise * side) + square(cut));
     }
 }
 

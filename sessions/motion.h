@@ -20,7 +20,7 @@ void motion_init(struct motion *motion, struct box box);
 struct box motion_predict(const struct motion *motion, double elapsed_ms);
 
 // Takes in a sighting, made this long after the last.
-void motion_update(struct motion *motion, double elapsed_ms, struct box box);
+void motion_update(struct motion *motion, double elapsed_ms, struct box box, float score);
 
 // Moves the course, as when the camera turns.
 void motion_shift(struct motion *motion, float across, float down);

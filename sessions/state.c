@@ -282,6 +282,13 @@ static void code_queries(struct codec *codec, struct state *state) {
     }
 }
 
+static void code_palettes(struct codec *codec, struct state *state) {
+    for (int i = 0; i < state->tracks.count; i++) {
+        CODE(codec, state->tracks.items[i].palette);
+        require(codec, palette_is_sound(&state->tracks.items[i].palette));
+    }
+}
+
 // They come in this order. An older state ends after the first REQUIRED_SECTIONS, or later.
 enum { REQUIRED_SECTIONS = 6 };
 static const struct section {
@@ -291,6 +298,7 @@ static const struct section {
     {"OPTS", code_options},    {"ORDR", code_order},    {"TRAK", code_tracks},
     {"EMBD", code_embeddings}, {"ENDD", code_ended},    {"CNTS", code_tallies},
     {"ZONE", code_census},     {"STDY", code_steadied}, {"QURY", code_queries},
+    {"COLR", code_palettes},
 };
 
 void state_init(struct state *state, const struct engine_info *model) {

@@ -75,7 +75,7 @@ static void gather_candidates(struct frame *frame) {
         footprint_init(footprint, &instance->mask);
         if (keeps_duplicates || !is_duplicate(frame, footprint))
             frame->candidates[frame->candidate_count++] =
-                (struct sighting){instance, footprint, -1};
+                (struct sighting){instance, footprint, .track = -1};
     }
 }
 
@@ -130,7 +130,8 @@ static void list_carried(struct frame *frame) {
         footprint_init(&frame->footprints[i], &input->instances[i].mask);
         int track = tracks_find(frame->tracks, input->track_ids[i]);
         if (track >= 0)
-            list(frame, (struct sighting){&input->instances[i], &frame->footprints[i], track});
+            list(frame,
+                 (struct sighting){&input->instances[i], &frame->footprints[i], .track = track});
         input->track_ids[i] = 0;
     }
 }
@@ -142,6 +143,9 @@ static bool list_found(struct frame *frame, struct status *status) {
         !rovis_sift(frame->tracks, input->inquiry, frame->candidates, &frame->candidate_count,
                     input->options, status))
         return false;
+    for (int i = 0; i < frame->candidate_count && input->image; i++)
+        palette_init(&frame->candidates[i].palette, &frame->candidates[i].instance->mask,
+                     input->image);
     if (!link_sightings(frame->tracks, frame->candidates, frame->candidate_count, input->options,
                         input->model, status))
         return false;
@@ -218,7 +222,7 @@ static void see_listed(struct frame *frame) {
         if (input->carried)
             track_carry(track, sighting.instance, input->step.frame);
         else
-            track_see(track, sighting.instance, input->step.frame, input->options, input->model);
+            track_see(track, &sighting, input->step.frame, input->options, input->model);
         if (input->track_ids)
             input->track_ids[sighting.instance - input->instances] = track->summary.id;
         int class_index = class_find(input->model, track->summary.class_id);

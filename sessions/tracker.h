@@ -7,8 +7,9 @@
 struct tracker_input {
     const struct instance *instances; // by falling score
     int instance_count;
-    int width, height;      // of the frame as it was sent
-    struct order_step step; // unused for a single image
+    const struct image *image; // in which they were found, or NULL to do without colours
+    int width, height;         // of the frame as it was sent
+    struct order_step step;    // unused for a single image
     const struct options *options;
     const struct engine_info *model;
     const struct inquiry *inquiry; // under `rovis`: the track queries that the engine was given

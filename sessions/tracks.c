@@ -16,6 +16,10 @@ static const double LOOK_MEMORY_MS = 500;
 static const double VOTE_MEMORY_MS = 20000;
 static const float LOOK_MIN_SHARE = 0.02f, LOOK_MAX_SHARE = 0.4f;
 
+// Colours move a likeness up or down from the embeddings' cosine. At most they add too little to
+// make up for another shape, as in a grey picture all colours are alike.
+static const float COLOUR_WEIGHT = 0.5f, NEUTRAL_COLOUR = 0.6f;
+
 static const double SIZE_MEMORY_MS = 1000;
 static const double SCORE_MEMORY_MS = 300;
 static const float SCORE_MIN_SHARE = 0.05f; // so that it moves even if the clock stands still
@@ -155,9 +159,11 @@ static void vote(struct track *track, int32_t class_id, float score,
     elect(track, options);
 }
 
-static void remember_look(struct track *track, const float *embedding) {
+static void remember_look(struct track *track, const struct sighting *sighting) {
+    const float *embedding = sighting->instance->embedding;
     float share = -(float)expm1(-track->unseen_ms / LOOK_MEMORY_MS);
     share = track->has_embedding ? CLAMP(share, LOOK_MIN_SHARE, LOOK_MAX_SHARE) : 1;
+    palette_blend(&track->palette, &sighting->palette, share);
     float squares = 0;
 #pragma omp simd reduction(+ : squares)
     for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++) {
@@ -169,12 +175,14 @@ static void remember_look(struct track *track, const float *embedding) {
         track->embedding[i] = track->has_embedding ? track->embedding[i] / sqrtf(squares) : 0;
 }
 
-float track_likeness(const struct track *track, const struct instance *instance) {
+float track_likeness(const struct track *track, const struct sighting *sighting) {
+    const float *embedding = sighting->instance->embedding;
     float cosine = 0;
 #pragma omp simd reduction(+ : cosine)
     for (int i = 0; i < ENGINE_EMBEDDING_SIZE; i++)
-        cosine += track->embedding[i] * instance->embedding[i];
-    return cosine;
+        cosine += track->embedding[i] * embedding[i];
+    float colour = palette_likeness(&track->palette, &sighting->palette, NEUTRAL_COLOUR);
+    return cosine + COLOUR_WEIGHT * (colour - NEUTRAL_COLOUR);
 }
 
 static float widen(uint16_t half) {
@@ -229,13 +237,14 @@ void track_carry(struct track *track, const struct instance *instance, int64_t f
     track->lost = false;
 }
 
-void track_see(struct track *track, const struct instance *instance, int64_t frame,
+void track_see(struct track *track, const struct sighting *sighting, int64_t frame,
                const struct options *options, const struct engine_info *model) {
+    const struct instance *instance = sighting->instance;
     struct track_summary *summary = &track->summary;
     if (summary->frames == 0)
         motion_init(&track->motion, instance->box);
     else
-        motion_update(&track->motion, track->unseen_ms, instance->box);
+        motion_update(&track->motion, track->unseen_ms, instance->box, instance->score);
     vote(track, model->classes[instance->class_index].id, instance->score, options);
     if (options->preset == PRESET_PAPER)
         track->score = instance->score;
@@ -245,7 +254,7 @@ void track_see(struct track *track, const struct instance *instance, int64_t fra
     // A weak sighting is often half hidden, and so looks like whatever hides it.
     bool confident = instance->score >= (float)options->min_score;
     if (confident || !track->has_embedding)
-        remember_look(track, instance->embedding);
+        remember_look(track, sighting);
     if (options->tracker != TRACKER_ROVIS)
         track->has_query = false;
     else if (confident || !track->has_query)

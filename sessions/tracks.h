@@ -3,8 +3,10 @@
 // label is a vote of its sightings. Plain data: safe on any thread.
 #pragma once
 
+#include "sessions/footprint.h"
 #include "sessions/motion.h"
 #include "sessions/order.h"
+#include "sessions/palette.h"
 
 enum { TRACK_VOTES = 4 }; // classes that one track keeps count of
 
@@ -30,9 +32,18 @@ struct track {
     } votes[TRACK_VOTES];
     bool has_embedding;
     float embedding[ENGINE_EMBEDDING_SIZE]; // a fading mean of its sightings, of length 1
+    struct palette palette;                 // likewise
     bool has_query;                         // only under `rovis`
     // In bfloat16, as it is stored, so that a session goes on alike whether or not it was reloaded.
     uint16_t query[ENGINE_QUERY_SIZE];
+};
+
+// An instance of this frame, on its way to being listed.
+struct sighting {
+    const struct instance *instance;
+    const struct footprint *footprint;
+    int track; // an index into the tracks, or -1
+    struct palette palette;
 };
 
 struct track_tally {
@@ -78,7 +89,7 @@ bool track_keep_wanted(struct track *track, const struct options *options,
 // hides its object, and would spoil the track's motion just when that is needed.
 void track_carry(struct track *track, const struct instance *instance, int64_t frame);
 
-void track_see(struct track *track, const struct instance *instance, int64_t frame,
+void track_see(struct track *track, const struct sighting *sighting, int64_t frame,
                const struct options *options, const struct engine_info *model);
 
 void track_recall_query(const struct track *track, struct track_query *query);
@@ -86,8 +97,8 @@ void track_recall_query(const struct track *track, struct track_query *query);
 // Whether every value of its query is a number.
 bool track_query_is_finite(const struct track *track);
 
-// The cosine between its appearance and the instance's; 0 if it has none.
-float track_likeness(const struct track *track, const struct instance *instance);
+// By embedding and colour, on the scale of a cosine. It has no meaning without an embedding.
+float track_likeness(const struct track *track, const struct sighting *sighting);
 
 // The index of a class among the model's, or -1.
 int class_find(const struct engine_info *model, int class_id);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/support/film.h"
+#include "tests/support/rig.h"
 
 TestSuite(tracker, .timeout = 60);
 
@@ -84,6 +85,29 @@ Test(tracker, motion_tells_apart_twins_that_pass_unseen) {
         cr_assert_gt(film.result.instances[0].box[0], 150);
         film_end(&film);
     }
+}
+
+Test(tracker, colours_tell_apart_twins_that_change_places) {
+    enum { PINK = 0xff5050 }; // which the stand-in engine takes for red
+    struct rig *rig = rig_open("memory", (struct service_limits){0});
+    rig_create(rig, "a", "{}");
+    for (int i = 0; i < 4; i++) {
+        int x = i % 2 ? 50 : 20;
+        struct scene twins = {.patches = {{PAINT_RED, x, 10, 20, 40}, {PINK, 70 - x, 10, 20, 40}}};
+        expect_json(rig_send(rig, "a", twins, "time_ms=%d", 900 * i),
+                    "{'instances': [{'track_id': 1, 'box': [%d, 10, 20, 40]}, {'track_id': 2}]}",
+                    x);
+    }
+    rig_close(rig);
+}
+
+Test(tracker, going_behind_something_hardly_bends_a_course) {
+    struct film film = film_start(TRACKER_MATCH);
+    for (int x = 0; x < 100; x += 4) // what hides it begins at 100
+        SHOOT(&film, {x, 50, MIN(100 - x, 20), 40, .score = x > 80 ? 0.4f : 0.9f});
+    float speed = film.state.tracks.items[0].motion.axes[0].velocity * FILM_SIDE / 25;
+    cr_assert(speed > 3.7f && speed < 4.1f, "%g pixels a frame", speed);
+    film_end(&film);
 }
 
 Test(tracker, a_lost_track_returns_by_its_look_within_a_growing_reach) {
@@ -219,7 +243,7 @@ Test(tracker, an_endless_stream_keeps_a_bounded_state) {
     }
     cr_assert(truncated_before == 0 && truncated_in_crowd == CROWD_END - CROWD_START);
     cr_assert_gt(film.state.tracks.last_id, 9000);
-    cr_assert_lt(most_bytes, 2048 + 700 * 8);
+    cr_assert_lt(most_bytes, 2048 + 760 * 8);
     film_end(&film);
 }
 
@@ -241,8 +265,8 @@ static void expect_exact_reloads(enum tracker_kind tracker, size_t track_bytes) 
 }
 
 Test(tracker, a_stored_state_goes_on_exactly) {
-    expect_exact_reloads(TRACKER_MATCH, 700);
-    expect_exact_reloads(TRACKER_ROVIS, 1250);
+    expect_exact_reloads(TRACKER_MATCH, 760);
+    expect_exact_reloads(TRACKER_ROVIS, 1280);
 }
 
 Test(tracker, other_heads_keep_ids_and_motion_and_drop_embeddings) {

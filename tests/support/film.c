@@ -72,8 +72,13 @@ const char *film_shoot(struct film *film, const struct thing *things, size_t cou
         cr_assert_fail("%s", status.detail);
     struct instance instances[FILM_MOST];
     float logits[FILM_MOST];
-    struct tracker_input input = {instances,       0,           FILM_SIDE,          FILM_SIDE, step,
-                                  &state->options, &film_model, .inquiry = &inquiry};
+    struct tracker_input input = {.instances = instances,
+                                  .width = FILM_SIDE,
+                                  .height = FILM_SIDE,
+                                  .step = step,
+                                  .options = &state->options,
+                                  .model = &film_model,
+                                  .inquiry = &inquiry};
     for (size_t i = 0; i < count; i++)
         if (!things[i].track_id || place_of(&inquiry, things[i].track_id))
             instances[input.instance_count++] = instance_of(things[i], &inquiry, &logits[i]);
