@@ -2,7 +2,8 @@
 # make run       installs what is missing, builds, fetches the model and serves; ARGS adds flags
 # make demo      the same, but draws the tracks of VIDEO into build/demo.mp4
 # make test      installs what is missing, and runs every check
-# make install   copies the program to $(DESTDIR)$(PREFIX)/bin
+# make install   copies the program, its man page, completion and unit under $(DESTDIR)$(PREFIX)
+# make deb       installs what is missing, and packs the same into build/visd_*.deb
 # CONTRIBUTING.md has the checks one by one.
 
 BUILD ?= build
@@ -16,7 +17,7 @@ JOBS ?= $(shell nproc)
 # The targets that install packages go on in a second make, which then finds the libraries.
 IN_PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: all run demo install clean
+.PHONY: all run demo install deb clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/visd
@@ -34,6 +35,17 @@ demo::
 
 install: $(BUILD)/visd
 	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/visd"
+	$< --man-page > $(BUILD)/visd.1
+	$< --completion > $(BUILD)/visd.bash
+	install -D -m 644 $(BUILD)/visd.1 "$(DESTDIR)$(PREFIX)/share/man/man1/visd.1"
+	install -D -m 644 $(BUILD)/visd.bash "$(DESTDIR)$(PREFIX)/share/bash-completion/completions/visd"
+	install -D -m 644 deploy/visd.service "$(DESTDIR)$(PREFIX)/lib/systemd/system/visd.service"
+
+deb:
+	@scripts/install-packages deb
+	@rm -rf $(BUILD)/deb $(BUILD)/visd_*.deb
+	@$(MAKE) $(IN_PARALLEL) install DESTDIR=$(BUILD)/deb PREFIX=/usr
+	scripts/make-deb $(BUILD)/deb $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

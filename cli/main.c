@@ -5,7 +5,7 @@
 #include "base/cores.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "cli/command.h"
+#include "cli/manual.h"
 
 static const struct command *const commands[] = {
     &command_serve, &command_track, &command_pull, &command_train,
@@ -84,6 +84,14 @@ static enum exit_status dispatch(char *const *arguments) {
     }
     if (asks_for(arguments, "--version")) {
         puts("visd " VISD_VERSION);
+        return EXIT_DONE;
+    }
+    if (strcmp(arguments[0], "--man-page") == 0) {
+        manual_write_page(commands, stdout);
+        return EXIT_DONE;
+    }
+    if (strcmp(arguments[0], "--completion") == 0) {
+        manual_write_completion(commands, stdout);
         return EXIT_DONE;
     }
     bool help_word = strcmp(arguments[0], "help") == 0;

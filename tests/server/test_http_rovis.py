@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from conftest import Program
 from serving import ids, ok, person, problem, serve
+
+from conftest import Program
 
 NO_QUERIES = {"BLOB_ENGINE_QUERIES": "0"}
 
