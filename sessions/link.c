@@ -25,6 +25,8 @@ static const float MATCH_MIN_IOU = 0.15f;
 static const float LIVE_MIN_LIKENESS = 0.2f;
 static const float LOST_MIN_LIKENESS = 0.4f;
 static const float LIVE_SURE_IOU = 0.6f; // a live track that overlaps this much may look any way
+static const double BLINK_MS =
+    100; // a track lost for no longer than this is held to a live one's terms
 
 // It also allows a pair that looks alike, is of a like size and is within reach. Distances are in
 // widths and heights of the object.
@@ -112,9 +114,10 @@ static float match_confident(const struct seeker *seeker, const struct sighting 
         return 0;
 
     float likeness = likeness_of(track, sighting);
-    bool follows = iou >= MATCH_MIN_IOU &&
-                   (track->lost ? likeness >= LOST_MIN_LIKENESS
-                                : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
+    bool follows =
+        iou >= MATCH_MIN_IOU && (track->lost && track->unseen_ms > BLINK_MS
+                                     ? likeness >= LOST_MIN_LIKENESS
+                                     : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
     bool returns =
         likeness >= RETURN_MIN_LIKENESS && is_of_its_size(seeker, sighting->instance->box);
     if (!follows && !returns)
