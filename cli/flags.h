@@ -70,6 +70,7 @@ struct flags {
 
     // train
     int64_t steps, batch, size, seed;
+    const char *parts;
     int learn; // enum train_part
     double learning_rate, false_negatives, false_positives;
 

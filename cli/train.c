@@ -1,5 +1,6 @@
 // visd train: makes an adapter from labelled images or videos.
 #include <signal.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "cli/command.h"
@@ -13,6 +14,26 @@ static void on_signal(int number) {
     interrupted = true;
 }
 
+// Reads --parts, whose names are in the order of enum unknown_part.
+static bool read_parts(const char *text, unsigned *parts, struct status *status) {
+    static const char *const names[] = {"scratch", "fusion",     "objectness",
+                                        "pseudo",  "class-free", "class-specific"};
+    for (bool more = strcmp(text, "none") != 0; more;) {
+        size_t length = strcspn(text, ","), i = 0;
+        while (i < COUNT_OF(names) &&
+               (strlen(names[i]) != length || strncmp(names[i], text, length) != 0))
+            i++;
+        if (i == COUNT_OF(names))
+            return FAIL(status, STATUS_INVALID,
+                        "--parts has no \"%.*s\"; give none, or a list of those that --help names",
+                        (int)length, text);
+        *parts |= 1u << i;
+        more = text[length] == ',';
+        text += length + more;
+    }
+    return true;
+}
+
 static enum exit_status run(const struct flags *flags, struct status *status) {
     if (flags->size % ENGINE_SIDE_STEP != 0) {
         FAIL(status, STATUS_INVALID, "--size must be a multiple of %d", ENGINE_SIDE_STEP);
@@ -22,6 +43,9 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
         FAIL(status, STATUS_INVALID, "--steps 0 only calibrates, so it needs --adapter");
         return EXIT_WRONG_CALL;
     }
+    unsigned parts = 0;
+    if (!read_parts(flags->parts, &parts, status))
+        return EXIT_WRONG_CALL;
     char folder[PATH_MAX] = "";
     struct coco_set set = {0};
     struct video_set videos = {0};
@@ -36,6 +60,7 @@ static enum exit_status run(const struct flags *flags, struct status *status) {
                                   .learning_rate = (float)flags->learning_rate,
                                   .false_negatives = (float)flags->false_negatives,
                                   .false_positives = (float)flags->false_positives,
+                                  .unknown_parts = parts,
                                   .seed = (uint64_t)flags->seed,
                                   .stop = &interrupted};
     bool ok = video_set_or_stills_load(&videos, &set, flags->operand, flags->images, status) &&

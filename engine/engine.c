@@ -82,7 +82,8 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
                                         .classes = model->classes,
                                         .class_count = model->class_count,
                                         .min_score = model->family->min_score,
-                                        .has_track_queries = model->has_track_queries};
+                                        .has_track_queries = model->has_track_queries,
+                                        .has_unknown = model->unknown_query != NULL};
 
     // This checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
     return runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;

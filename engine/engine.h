@@ -14,6 +14,7 @@ enum {
     ENGINE_QUERY_SIZE = 256, // the widest query that a model may have
     ENGINE_CUE_COUNT = 12,
     ENGINE_SIDE_STEP = 32,
+    ENGINE_UNKNOWN = -1, // the class index, and the class id, of an object of no known class
 };
 
 enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_INT8 };
@@ -45,6 +46,7 @@ struct engine_info {
     float min_score; // the default for starting a track, or for reporting from a single image
     bool needs_every_frame; // its sessions' default is `keyframes: all`, and not `auto`
     bool has_track_queries; // it can take engine_job.tracks
+    bool has_unknown;       // it can take engine_job.max_unknown
 };
 
 // What ROVIS carries for a track from one frame to the next.
@@ -54,7 +56,7 @@ struct track_query {
 };
 
 struct instance {
-    int class_index; // into engine_info.classes
+    int class_index; // into engine_info.classes, or ENGINE_UNKNOWN
     float score;     // calibrated: about the chance that this is a real object, rightly outlined
     struct box box;  // the network's own, in fractions of the frame
     struct mask mask;
@@ -74,6 +76,11 @@ struct engine_job {
     const struct track_query *tracks;
     int track_count;
     float min_track_score;
+    // Up to this many objects of no known class are also looked for, and kept from
+    // min_unknown_score on. They may overlap each other and known ones, or be parts of them, but
+    // plain copies of a wanted and confident known one are left out. 0 costs nothing.
+    int max_unknown;
+    float min_unknown_score;
     bool tracks_answer_alone; // none adopts the answer of a static query; see models/detr_tracks.h
 
     // The result.
@@ -91,6 +98,9 @@ const struct engine_info *engine_info(const struct engine *engine);
 
 // Runs a batch of frames, of any sizes.
 void engine_run(struct engine *engine, struct engine_job *const *jobs, int count);
+
+// The least score with which a job keeps an instance.
+float engine_job_min_score(const struct engine_job *job, const struct instance *instance);
 
 // Frees a job's result.
 void engine_job_fini(struct engine_job *job);

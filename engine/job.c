@@ -4,6 +4,12 @@
 
 #include "engine/engine.h"
 
+float engine_job_min_score(const struct engine_job *job, const struct instance *instance) {
+    if (instance->class_index == ENGINE_UNKNOWN)
+        return job->min_unknown_score;
+    return instance->track ? job->min_track_score : job->min_score;
+}
+
 void engine_job_fini(struct engine_job *job) {
     free(job->instances);
     free(job->logits);

@@ -41,6 +41,17 @@ static bool plan_decode(struct runner *runner, int track_count, struct status *s
     return runner->decode[bucket] != NULL;
 }
 
+static bool plan_unknown(struct runner *runner, struct status *status) {
+    if (!runner->model->unknown_query)
+        return FAIL(status, STATUS_UNSUPPORTED, "this model cannot find unknown objects");
+    if (!runner->encode_unknown) {
+        struct graph *graph =
+            model_encode_unknown_graph(runner->model, runner->width, runner->height);
+        runner->encode_unknown = program_create(runner->cpu, graph, runner->threads, status);
+    }
+    return runner->encode_unknown != NULL;
+}
+
 bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, int width, int height,
                  int threads, struct status *status) {
     *runner = (struct runner){
@@ -58,6 +69,7 @@ void runner_fini(struct runner *runner) {
     program_destroy(runner->describe);
     for (int i = 0; i < RUNNER_BUCKETS; i++)
         program_destroy(runner->decode[i]);
+    program_destroy(runner->encode_unknown);
     program_destroy(runner->encode);
     *runner = (struct runner){0};
 }
@@ -106,10 +118,11 @@ static void detect(const struct runner *runner, struct lane *lane, struct engine
     const struct model *model = runner->model;
     int bucket = bucket_of(job->track_count);
     bool apart = follows(runner, job->track_count);
-    const struct program *const steps[] = {runner->encode, runner->decode[apart ? 0 : bucket],
+    const struct program *const steps[] = {job->max_unknown > 0 ? runner->encode_unknown : runner->encode, runner->decode[apart ? 0 : bucket],
                                            runner->decode[bucket]};
     free(lane->chosen);
-    lane->chosen = calloc(model->config.queries + job->track_count, sizeof *lane->chosen);
+    lane->chosen =
+        calloc(model->config.queries + job->track_count + job->max_unknown, sizeof *lane->chosen);
     float *tracks = lay_out_tracks(model, job, slots_of(bucket), lane->ports);
     lane->ports[PORT_IMAGE] = job->image->pixels;
     if (((lane->chosen && tracks) || FAIL_MEMORY(status)) &&
@@ -135,6 +148,8 @@ static struct shape mask_shape(const struct runner *runner) {
 }
 
 static const float *query_of(const struct model *model, void *const *ports, ptrdiff_t row) {
+    if (row < 0)
+        return model->unknown_query;
     bool own = model->family->follow && row >= model->config.queries;
     const float *rows = ports[own ? PORT_OWN_QUERIES : PORT_QUERIES];
     return rows + (own ? row - model->config.queries : row) * model->config.width;
@@ -210,7 +225,7 @@ static bool describe_all(const struct runner *runner, struct lane *lanes, const 
         return false;
 
     for (const struct instance *next = job->instances; next < job->instances + count; next++)
-        if (next->score >= (next->track ? job->min_track_score : job->min_score))
+        if (next->score >= engine_job_min_score(job, next))
             job->instances[job->instance_count++] = *next;
     qsort(job->instances, job->instance_count, sizeof *job->instances, higher_first);
     return true;
@@ -219,7 +234,8 @@ static bool describe_all(const struct runner *runner, struct lane *lanes, const 
 void runner_run(struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
                 int count) {
     for (int i = 0; i < count; i++)
-        plan_decode(runner, jobs[i]->track_count, &jobs[i]->status);
+        if (plan_decode(runner, jobs[i]->track_count, &jobs[i]->status) && jobs[i]->max_unknown > 0)
+            plan_unknown(runner, &jobs[i]->status);
     if (count == 1) {
         detect(runner, lanes, jobs[0]);
     } else {

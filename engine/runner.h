@@ -13,7 +13,8 @@ struct runner {
     struct model *model;
     int width, height, threads;
     struct program *encode, *describe;
-    struct program *decode[RUNNER_BUCKETS]; // each planned when it is first needed
+    // Each of these is planned when it is first needed.
+    struct program *decode[RUNNER_BUCKETS], *encode_unknown;
 };
 
 // What one thread needs to run runners. Zeroed at first; it grows to fit.

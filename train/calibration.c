@@ -66,6 +66,10 @@ void calibration_fit(const struct calibration_sample *samples, size_t count, int
     }
 }
 
+float calibration_credit(float iou) {
+    return CLAMP((iou - FAIR_IOU) / (FINE_IOU - FAIR_IOU), 0, 1);
+}
+
 struct grader {
     const struct coco_set *set;
     const struct coco_image *image;
@@ -89,8 +93,7 @@ static float grade(struct grader *grader, const char *label, const struct rle *m
             continue;
         float shared = (float)rle_overlap(mask, &truth->mask);
         float iou = shared / fmaxf(area + (float)rle_area(&truth->mask) - shared, 1);
-        float credit = fminf((iou - FAIR_IOU) / (FINE_IOU - FAIR_IOU), 1) *
-                       (same_label ? 1 : WRONG_LABEL_CREDIT);
+        float credit = calibration_credit(iou) * (same_label ? 1 : WRONG_LABEL_CREDIT);
         unclear |= truth->crowd && same_label && shared > area / 2;
         if (!truth->crowd && credit > best_credit) {
             best_credit = credit;

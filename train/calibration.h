@@ -13,6 +13,9 @@ struct calibration_sample {
 // Gives the adapter score weights under which the score is the base's own class probability.
 bool calibration_reset(struct tensors *adapter, struct status *status);
 
+// The target of a mask with this IoU.
+float calibration_credit(float iou);
+
 // Logistic regression on the first `cue_count` cues. It is held near the weights that it is given,
 // so few samples change them little.
 void calibration_fit(const struct calibration_sample *samples, size_t count, int cue_count,

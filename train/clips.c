@@ -182,9 +182,8 @@ static int larger_first(const void *a, const void *b) {
 
 // Where masks overlap, as a tie's and its wearer's may, the smaller lies on top.
 static bool load_still(struct sheet *sheet, const struct classroom *classroom,
-                       struct random *random, struct status *status) {
+                       const struct coco_image *image, struct status *status) {
     const struct coco_set *set = classroom->config->set;
-    const struct coco_image *image = draw_still(classroom, random);
     const struct coco_annotation *objects[MAX_IN_PLACE];
     int count = 0;
     for (int i = 0; i < image->annotation_count && count < MAX_IN_PLACE; i++)
@@ -271,8 +270,8 @@ static void paste(struct layer *layer, const struct layer *scene, struct box oth
 static bool animate_still(struct clip *clip, struct sheet sheets[2],
                           const struct classroom *classroom, struct random *random,
                           struct status *status) {
-    if (!load_still(&sheets[0], classroom, random, status) ||
-        !load_still(&sheets[1], classroom, random, status))
+    if (!load_still(&sheets[0], classroom, draw_still(classroom, random), status) ||
+        !load_still(&sheets[1], classroom, draw_still(classroom, random), status))
         return false;
     for (; clip->object_count < sheets[0].object_count; clip->object_count++)
         clip->labels[clip->object_count] = sheets[0].objects[clip->object_count].label;
@@ -306,6 +305,25 @@ static bool animate_still(struct clip *clip, struct sheet sheets[2],
         if (!paint_frame(clip, i, classroom->config->side, layers, count, status))
             return false;
     return true;
+}
+
+bool clip_film(struct clip *clip, const struct classroom *classroom, const struct coco_image *image,
+               int frame_count, bool upside_down, uint64_t seed, struct status *status) {
+    struct random random = {seed};
+    struct sheet sheet = {0};
+    bool ok = load_still(&sheet, classroom, image, status);
+    for (int i = 0; i < sheet.object_count; i++)
+        clip->labels[clip->object_count++] = sheet.objects[i].label;
+    if (ok) {
+        struct layer layer = whole_sheet(&sheet, &random);
+        float zoom = expf(random_uniform(&random, 0.05f, 0.4f));
+        move(&layer, box_around(0.5f, 0.5f, zoom, upside_down ? -zoom : zoom),
+             draw_motion(&random, 0.02f, 0.01f), &random);
+        for (int i = 0; ok && i < frame_count; i++)
+            ok = paint_frame(clip, i, classroom->config->side, &layer, 1, status);
+    }
+    sheet_fini(&sheet);
+    return ok;
 }
 
 // ---- Videos ----

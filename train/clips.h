@@ -29,4 +29,8 @@ bool clips_check(const struct classroom *classroom, struct status *status);
 // `clip` is zeroed, and needs clip_fini even after a failure.
 bool clip_make(struct clip *clip, const struct classroom *classroom, uint64_t seed,
                struct status *status);
+// The same for the first `frame_count` frames of one still, under a slow camera and with nothing
+// pasted. The labels point into the set's categories.
+bool clip_film(struct clip *clip, const struct classroom *classroom, const struct coco_image *image,
+               int frame_count, bool upside_down, uint64_t seed, struct status *status);
 void clip_fini(struct clip *clip);

@@ -29,7 +29,7 @@ void course_add_gradients(const struct tensors *weights, void *const *sums, void
 bool shelf_init(struct shelf *shelf, const struct train_config *config, struct status *status) {
     int64_t all = config->steps * config->batch / shelf->uses;
     shelf->batch = config->batch;
-    shelf->kept = (int)MAX(MIN(all / 8, shelf->most), config->batch);
+    shelf->kept = (int)MAX(MIN(all / (shelf->lingers ? 2 : 8), shelf->most), config->batch);
     shelf->room = shelf->kept + 2 * config->engine.threads;
     shelf->examples = calloc(shelf->room, shelf->example_bytes);
     return shelf->examples || FAIL_MEMORY(status);

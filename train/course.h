@@ -36,7 +36,7 @@ struct course {
     bool (*calibrate)(struct classroom *classroom, struct engine *engine, struct status *status);
 };
 
-extern const struct course mask_course, track_course;
+extern const struct course mask_course, track_course, unknown_course;
 
 // Does `work` for each index below `count`, one to a thread, until one fails.
 bool course_side_by_side(int64_t count,
@@ -54,6 +54,7 @@ struct shelf {
     size_t example_bytes; // zeroed at first; `make` then finds an earlier example in its place
     int uses;             // of each, on average
     int most;             // that may be kept
+    bool lingers;         // it keeps half of a run's examples at a time, and not an eighth
 
     char *examples; // `room` of them
     int kept, room, batch;

@@ -12,6 +12,12 @@ float loss_cross_entropy(float logit, float target, float weight, float *gradien
     return weight * ((logit > 0 ? logit : 0) - logit * target + logf(1 + tail));
 }
 
+float loss_focal(float logit, bool target, float weight, float *gradient) {
+    float error, entropy = loss_cross_entropy(logit, target, 1, &error);
+    *gradient = weight * error * fabsf(error) * (fabsf(error) + 2 * (1 - fabsf(error)) * entropy);
+    return weight * error * error * entropy;
+}
+
 float loss_mask(const float *logits, const float *targets, int count, float weight,
                 float *gradient) {
     double entropy = 0, shared = 1, total = 1; // the ones keep an empty mask's dice finite

@@ -9,6 +9,9 @@
 // Cross-entropy of one logit against a target from 0 to 1.
 float loss_cross_entropy(float logit, float target, float weight, float *gradient);
 
+// Focal loss (Lin et al., 2017), with an exponent of 2: cross-entropy that spares easy cases.
+float loss_focal(float logit, bool target, float weight, float *gradient);
+
 // Mean cross-entropy, which sharpens edges, plus dice, which values a thin object like a fat one.
 float loss_mask(const float *logits, const float *targets, int count, float weight,
                 float *gradient);

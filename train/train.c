@@ -25,7 +25,9 @@ enum {
 static const struct {
     const char *name;
     const struct course *course;
-} parts[] = {[TRAIN_MASKS] = {"masks", &mask_course}, [TRAIN_TRACKS] = {"tracks", &track_course}};
+} parts[] = {[TRAIN_MASKS] = {"masks", &mask_course},
+             [TRAIN_TRACKS] = {"tracks", &track_course},
+             [TRAIN_UNKNOWN] = {"unknown", &unknown_course}};
 
 // The independent sequences that stem from the seed.
 enum stream { STREAM_WEIGHTS, STREAM_EXAMPLES, STREAM_STEPS };
@@ -115,17 +117,19 @@ static bool write_recipe(struct trainer *trainer, struct status *status) {
         images += config->videos->videos[i].frame_count;
         objects += config->videos->videos[i].truth.mark_count;
     }
-    char heads[TENSORS_HASH_SIZE] = "", tracks[80] = "";
+    char heads[TENSORS_HASH_SIZE] = "", own[80] = "";
     if (model->adapter.count > 0 && !tensors_hash(&model->adapter, heads))
         return FAIL_MEMORY(status);
     if (config->part == TRAIN_TRACKS)
-        snprintf(tracks, sizeof tracks, " --false-negatives %g --false-positives %g",
+        snprintf(own, sizeof own, " --false-negatives %g --false-positives %g",
                  config->false_negatives, config->false_positives);
+    if (config->part == TRAIN_UNKNOWN)
+        snprintf(own, sizeof own, " with parts %u", config->unknown_parts);
     snprintf(trainer->recipe, sizeof trainer->recipe,
              "--steps %" PRId64 " --batch %d --size %d --learning-rate %g --seed %" PRIu64
              " --learn %s%s on %" PRId64 " images with %" PRId64 " objects, base %s%s%s",
              config->steps, config->batch, config->side, config->learning_rate, config->seed,
-             parts[config->part].name, tracks, images, objects, model->base_hash,
+             parts[config->part].name, own, images, objects, model->base_hash,
              heads[0] ? ", heads " : "", heads);
     return true;
 }

@@ -10,7 +10,7 @@
 
 enum { TRAIN_MAX_BATCH = 32 };
 
-enum train_part { TRAIN_MASKS, TRAIN_TRACKS }; // as --learn lists them
+enum train_part { TRAIN_MASKS, TRAIN_TRACKS, TRAIN_UNKNOWN }; // as --learn lists them
 
 struct train_config {
     enum train_part part;
@@ -23,6 +23,7 @@ struct train_config {
     int side;  // of a view, in pixels
     float learning_rate;
     float false_negatives, false_positives; // the chance of each, for each track
+    unsigned unknown_parts;                 // of enum unknown_part
     uint64_t seed;
     const atomic_bool *stop; // once set, the run saves a checkpoint and fails
 };

@@ -47,7 +47,7 @@ static struct node *attend_to_self(const struct scope *layer, int heads, struct 
 }
 
 void detr_encode(const struct scope *base, const struct detr_config *config, struct node *image,
-                 struct node *features[FEATURE_COUNT]) {
+                 struct node *features[FEATURE_COUNT], struct node **earlier, int room) {
     struct node *pixels = transformer_pixels(base->graph, image), *stages[RESNET_STAGES];
     struct scope backbone = scope_enter(base, "model.backbone.conv_encoder.model");
     resnet_build(&backbone, pixels, stages);
@@ -58,6 +58,9 @@ void detr_encode(const struct scope *base, const struct detr_config *config, str
         struct scope layer = scope_enter(base, "model.encoder.layers.%d", i);
         x = attend_to_self(&layer, config->encoder.heads, x, positions, &(struct detr_view){0});
         x = transformer_feed_forward(&layer, config->encoder.feed_forward, x);
+        int age = config->encoder.layers - 2 - i;
+        if (age >= 0 && age < room)
+            earlier[age] = x;
     }
     features[FEATURE_PIXELS] = pixels;
     features[FEATURE_STRIDE_4] = stages[0];

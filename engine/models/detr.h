@@ -43,9 +43,10 @@ struct detr_view {
 // Reads config.json's object.
 bool detr_config_parse(struct detr_config *config, json_t *json, struct status *status);
 
-// `image` is RGB bytes.
+// `image` is RGB bytes. `earlier` gets the outputs of the encoder's layers before its last, the
+// latest first, as far as there is room.
 void detr_encode(const struct scope *base, const struct detr_config *config, struct node *image,
-                 struct node *features[FEATURE_COUNT]);
+                 struct node *features[FEATURE_COUNT], struct node **earlier, int room);
 struct detr_outputs detr_decode(const struct scope *base, const struct detr_config *config,
                                 struct node *memory);
 // Takes any tokens through the decoder's layers from `first_layer` on.

@@ -6,10 +6,14 @@
 #include <string.h>
 
 #include "engine/models/detr_tracks.h"
+#include "engine/models/proposals.h"
+
+static const float COPIED_SCORE = 0.7f; // of a box, from which on no proposal may copy it
 
 struct detr {
     struct detr_config config;
     const float *box_weights, *mask_weights; // of the score
+    const float *unknown_box_weights, *unknown_mask_weights;
 };
 
 static bool configure(struct model *model, struct status *status) {
@@ -29,29 +33,79 @@ static bool find_score_weights(const struct model *model, const char *name, size
                             model->adapter_file, name);
 }
 
+static bool take_unknown(struct model *model, struct status *status) {
+    struct detr *detr = model->own;
+    return !tensors_find(&model->adapter, PROPOSALS_QUERY_TENSOR) ||
+           (find_score_weights(model, PROPOSALS_BOX_TENSOR, PROPOSAL_BOX_CUES,
+                               &detr->unknown_box_weights, status) &&
+            find_score_weights(model, PROPOSALS_MASK_TENSOR, CUE_COUNT, &detr->unknown_mask_weights,
+                               status) &&
+            find_score_weights(model, PROPOSALS_QUERY_TENSOR, model->config.width,
+                               &model->unknown_query, status));
+}
+
 static bool take_adapter(struct model *model, struct status *status) {
     struct detr *detr = model->own;
     model->has_track_queries = detr_tracks_are_trained(&model->adapter);
     return find_score_weights(model, SCORES_BOX_TENSOR, CUE_BOX_COUNT, &detr->box_weights,
                               status) &&
-           find_score_weights(model, SCORES_MASK_TENSOR, CUE_COUNT, &detr->mask_weights, status);
+           find_score_weights(model, SCORES_MASK_TENSOR, CUE_COUNT, &detr->mask_weights, status) &&
+           take_unknown(model, status);
+}
+
+// The base's encoder. `unknown` gets what the network for unknown objects reads, if it has `parts`.
+static void see(struct model *model, struct graph *graph, struct node *image,
+                struct node *features[FEATURE_COUNT], unsigned parts,
+                struct node *unknown[UNKNOWN_INPUT_COUNT]) {
+    const struct detr *detr = model->own;
+    struct scope base = model_base_scope(model, graph);
+    memset(unknown, 0, UNKNOWN_INPUT_COUNT * sizeof(void *));
+    detr_encode(&base, &detr->config, image, features, unknown + UNKNOWN_LAYERS,
+                parts & UNKNOWN_FUSION ? UNKNOWN_MAX_LAYERS : 0);
+    unknown[UNKNOWN_PIXELS] = parts & UNKNOWN_SCRATCH ? features[FEATURE_PIXELS] : NULL;
+    unknown[UNKNOWN_STRIDE_8] = features[FEATURE_STRIDE_8];
+    unknown[UNKNOWN_STRIDE_16] = features[FEATURE_STRIDE_16];
+    unknown[UNKNOWN_MEMORY] = features[FEATURE_MEMORY];
+}
+
+static void output_maps(const struct scope *adapter, struct node *const features[FEATURE_COUNT]) {
+    struct node *maps[HEADS_MAP_COUNT];
+    heads_narrow(adapter, features, maps);
+    graph_output(adapter->graph, PORT_MEMORY, features[FEATURE_MEMORY]);
+    graph_output_all(adapter->graph, PORT_MAPS, maps, HEADS_MAP_COUNT);
 }
 
 // To the memory and the heads' maps, or else, for training, to all the features.
 static void encode(struct model *model, struct graph *graph, struct node *image,
                    bool for_training) {
-    const struct detr *detr = model->own;
-    struct scope base = model_base_scope(model, graph);
     struct scope adapter = model_adapter_scope(model, graph, NULL);
-    struct node *features[FEATURE_COUNT], *maps[HEADS_MAP_COUNT];
-    detr_encode(&base, &detr->config, image, features);
-    if (for_training) {
+    struct node *features[FEATURE_COUNT], *unused[UNKNOWN_INPUT_COUNT];
+    see(model, graph, image, features, 0, unused);
+    if (for_training)
         graph_output_all(graph, PORT_FEATURES, features, FEATURE_COUNT);
-    } else {
-        heads_narrow(&adapter, features, maps);
-        graph_output(graph, PORT_MEMORY, features[FEATURE_MEMORY]);
-        graph_output_all(graph, PORT_MAPS, maps, HEADS_MAP_COUNT);
-    }
+    else
+        output_maps(&adapter, features);
+}
+
+static void encode_unknown(struct model *model, struct graph *graph, struct node *image) {
+    struct scope adapter = model_adapter_scope(model, graph, NULL);
+    struct node *features[FEATURE_COUNT], *inputs[UNKNOWN_INPUT_COUNT];
+    unsigned parts = unknown_parts_in(&model->adapter);
+    see(model, graph, image, features, parts, inputs);
+    output_maps(&adapter, features);
+    graph_output(graph, PORT_ANSWERS, unknown_build(&adapter, parts, inputs).answers);
+}
+
+struct graph *detr_unknown_inputs_graph(struct model *model, int side, unsigned parts) {
+    struct graph *graph = graph_create(model->type);
+    if (!graph)
+        return NULL;
+    struct node *features[FEATURE_COUNT], *inputs[UNKNOWN_INPUT_COUNT];
+    see(model, graph, model_image_input(graph, side, side), features, parts, inputs);
+    for (int i = 0; i < UNKNOWN_INPUT_COUNT; i++)
+        if (inputs[i])
+            graph_output(graph, PORT_UNKNOWN_INPUTS + i, inputs[i]);
+    return graph;
 }
 
 static void decode(struct model *model, struct graph *graph, const struct graph *encode,
@@ -117,6 +171,22 @@ static float *guide(const struct model *model, const struct graph *graph,
     return guides;
 }
 
+// Appends the unknown objects to the `count` chosen queries.
+static int choose_unknown(const struct detr *detr, const struct engine_job *job,
+                          const float *answers, struct detection *chosen, int count) {
+    struct box known[count + 1];
+    struct proposal_rules rules = {.weights = detr->unknown_box_weights,
+                                   .least_score = least_box_score(job->min_unknown_score),
+                                   .limit = job->max_unknown,
+                                   .known = known};
+    for (int i = 0; i < count; i++)
+        if (scores_apply(detr->box_weights, chosen[i].cues, CUE_BOX_COUNT) >= COPIED_SCORE)
+            known[rules.known_count++] = chosen[i].box;
+    int more =
+        proposals_list(answers, job->image->width, job->image->height, &rules, chosen + count);
+    return more < 0 ? -1 : count + more;
+}
+
 static int choose(const struct model *model, const struct engine_job *job, void *const *ports,
                   struct detection *chosen) {
     const struct detr *detr = model->own;
@@ -131,7 +201,8 @@ static int choose(const struct model *model, const struct engine_job *job, void 
             (!job->wanted || job->wanted[next->class_index]))
             chosen[count++] = *next;
     }
-    return count;
+    return job->max_unknown > 0 ? choose_unknown(detr, job, ports[PORT_ANSWERS], chosen, count)
+                                : count;
 }
 
 static void finish(const struct model *model, const struct detection *detection, float quality,
@@ -139,7 +210,11 @@ static void finish(const struct model *model, const struct detection *detection,
     const struct detr *detr = model->own;
     memcpy(instance->cues, detection->cues, sizeof instance->cues);
     scores_add_mask_cues(instance->cues, instance->mask.logits, quality);
-    instance->score = scores_apply(detr->mask_weights, instance->cues, CUE_COUNT);
+    bool unknown = instance->class_index == ENGINE_UNKNOWN;
+    if (unknown)
+        instance->cues[PROPOSAL_SNUGNESS] = proposals_snugness(instance);
+    instance->score = scores_apply(unknown ? detr->unknown_mask_weights : detr->mask_weights,
+                                   instance->cues, CUE_COUNT);
 }
 
 const struct family detr_family = {
@@ -155,6 +230,7 @@ const struct family detr_family = {
     .describe = describe,
     .follow = follow,
     .guide = guide,
+    .encode_unknown = encode_unknown,
     .choose = choose,
     .finish = finish,
 };

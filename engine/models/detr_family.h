@@ -3,6 +3,7 @@
 
 #include "engine/models/heads.h"
 #include "engine/models/model.h"
+#include "engine/models/unknown.h"
 
 enum {
     PORT_FEATURES = PORT_FAMILY, // one for each enum feature
@@ -22,6 +23,14 @@ enum {
     PORT_OWN_CLASSES,
     PORT_OWN_BOXES,
     PORT_AFFINITIES, // [slots, 1, static queries, 1]; above 0 where a track may adopt that answer
+
+    PORT_ANSWERS,                              // see struct unknown_outputs
+    PORT_UNKNOWN_INPUTS,                       // for training, one for each enum unknown_input
+    PORT_UNKNOWN_END = PORT_UNKNOWN_INPUTS + UNKNOWN_INPUT_COUNT,
 };
 
 extern const struct family detr_family;
+
+// From a square image to what the network for unknown objects reads, if it has `parts`. NULL when
+// out of memory.
+struct graph *detr_unknown_inputs_graph(struct model *model, int side, unsigned parts);

@@ -36,7 +36,7 @@ enum port {
 
 // A query that may be an object.
 struct detection {
-    int query;   // its row
+    int query;   // its row, or -1 for an unknown object
     int adopter; // the track, from 1, that takes this static query's answer for its own; or 0
     int class_index;
     float probability;
@@ -63,6 +63,9 @@ struct family {
     void (*describe)(struct model *model, struct graph *graph, const struct graph *encode,
                      int count, struct random *random);
 
+    // NULL, or an `encode` that also looks for unknown objects.
+    void (*encode_unknown)(struct model *model, struct graph *graph, struct node *image);
+
     // NULL where `decode` takes the track queries. Else they have a fourth graph, which runs after
     // it, and after `guide` has pointed its inputs into one block. The caller frees that; it is
     // NULL when out of memory.
@@ -72,7 +75,7 @@ struct family {
                     const struct engine_job *job, void **ports);
 
     // Lists the queries that deserve a mask, and returns their number, or -1 when out of memory.
-    // There is room for every row.
+    // There is room for every row, and for the job's max_unknown.
     int (*choose)(const struct model *model, const struct engine_job *job, void *const *ports,
                   struct detection *chosen);
     // Scores an instance that has all else filled in. It may also narrow its box and its mask.

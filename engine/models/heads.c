@@ -48,12 +48,6 @@ static struct node *crop(const struct scope *adapter, enum map map, struct node 
     return map == MAP_PIXELS ? x : layer_norm(&norms, map_table[map].name, x);
 }
 
-static struct node *block(const struct scope *scope, const char *name, struct node *x, int channels,
-                          int stride) {
-    x = layer_conv(scope, name, x, channels, 3, stride);
-    return graph_relu(scope->graph, graph_layer_norm(scope->graph, x, NULL, NULL));
-}
-
 // `x`, stretched or shrunk to the size of `onto`, added to it.
 static struct node *merge(struct graph *graph, struct node *onto, struct node *x) {
     return graph_add(graph, onto, graph_resize(graph, x, onto->shape.height, onto->shape.width));
@@ -77,11 +71,13 @@ static struct node *find_object(const struct scope *mask, struct node *const cro
     int grid[] = {shape.height, shape.width, width};
     x = graph_relu(graph, graph_add(graph, x, layer_weight(mask, "places", 3, grid, 0, 0.1f)));
 
-    struct node *at_16 = block(mask, "down_16", x, width, 1);
-    struct node *at_8 = block(mask, "at_8", block(mask, "down_8", at_16, deep, 2), deep, 1);
-    struct node *at_4 = block(mask, "at_4", block(mask, "down_4", at_8, deep, 2), deep, 1);
-    at_8 = block(mask, "up_8", merge(graph, at_8, at_4), width, 1);
-    return block(mask, "up_16", merge(graph, at_16, at_8), width, 1);
+    struct node *at_16 = layer_block(mask, "down_16", x, width, 1);
+    struct node *at_8 =
+        layer_block(mask, "at_8", layer_block(mask, "down_8", at_16, deep, 2), deep, 1);
+    struct node *at_4 =
+        layer_block(mask, "at_4", layer_block(mask, "down_4", at_8, deep, 2), deep, 1);
+    at_8 = layer_block(mask, "up_8", merge(graph, at_8, at_4), width, 1);
+    return layer_block(mask, "up_16", merge(graph, at_16, at_8), width, 1);
 }
 
 static struct node *find_edge(const struct scope *mask, struct node *const crops[],

@@ -131,6 +131,12 @@ struct node *layer_norm(const struct scope *scope, const char *name, struct node
     return graph_layer_norm(scope->graph, x, gain, vector(&layer, "bias", x->shape.channels, 0));
 }
 
+struct node *layer_block(const struct scope *scope, const char *name, struct node *x, int channels,
+                         int stride) {
+    x = layer_conv(scope, name, x, channels, 3, stride);
+    return graph_relu(scope->graph, graph_layer_norm(scope->graph, x, NULL, NULL));
+}
+
 struct node *layer_conv_batch_norm(const struct scope *scope, const char *conv_name,
                                    const char *norm_name, struct node *x, int size, int stride) {
     struct graph *graph = scope->graph;

@@ -39,6 +39,9 @@ struct node *layer_gate(const struct scope *scope, const char *name, struct node
 struct node *layer_conv(const struct scope *scope, const char *name, struct node *x, int channels,
                         int size, int stride);
 struct node *layer_norm(const struct scope *scope, const char *name, struct node *x);
+// A 3x3 convolution, a layer norm with no weights, and a ReLU.
+struct node *layer_block(const struct scope *scope, const char *name, struct node *x, int channels,
+                         int stride);
 
 // A convolution with no bias, and the frozen batch norm that follows it.
 struct node *layer_conv_batch_norm(const struct scope *scope, const char *conv_name,

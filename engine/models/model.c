@@ -172,13 +172,21 @@ struct scope model_adapter_scope(struct model *model, struct graph *graph, struc
         .graph = graph, .tensors = &model->adapter, .file = model->adapter_file, .random = random};
 }
 
+struct node *model_image_input(struct graph *graph, int width, int height) {
+    return graph_input(graph, PORT_IMAGE, TYPE_U8, (struct shape){1, height, width, 3});
+}
+
 struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training) {
     struct graph *graph = graph_create(model->type);
-    if (graph) {
-        struct shape shape = {1, height, width, 3};
-        model->family->encode(model, graph, graph_input(graph, PORT_IMAGE, TYPE_U8, shape),
-                              for_training);
-    }
+    if (graph)
+        model->family->encode(model, graph, model_image_input(graph, width, height), for_training);
+    return graph;
+}
+
+struct graph *model_encode_unknown_graph(struct model *model, int width, int height) {
+    struct graph *graph = graph_create(model->type);
+    if (graph)
+        model->family->encode_unknown(model, graph, model_image_input(graph, width, height));
     return graph;
 }
 

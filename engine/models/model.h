@@ -16,6 +16,8 @@ struct model {
         int labels;  // not counting "no object", which comes last
     } config;
     bool has_track_queries;
+    const float
+        *unknown_query; // what `describe` gets with an unknown object; NULL if it finds none
 
     json_t *json;                 // config.json, which the labels point into
     struct engine_class *classes; // by rising id
@@ -50,6 +52,8 @@ float model_classify(const struct model *model, const float *logits, struct dete
 
 // For training, it stops before the first weight that is trained.
 struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training);
+// The same for a frame whose unknown objects are wanted.
+struct graph *model_encode_unknown_graph(struct model *model, int width, int height);
 // With room for `slots` track queries.
 struct graph *model_decode_graph(struct model *model, const struct graph *encode, int slots);
 // Only for a family that has one. With `random`, it creates the weights that the adapter lacks.
@@ -59,6 +63,8 @@ struct graph *model_follow_graph(struct model *model, const struct graph *encode
 // made for training, and creates the weights that the adapter lacks.
 struct graph *model_describe_graph(struct model *model, const struct graph *encode, int count,
                                    struct random *random);
+
+struct node *model_image_input(struct graph *graph, int width, int height);
 
 // Where a family's layers find their weights.
 struct scope model_base_scope(struct model *model, struct graph *graph);

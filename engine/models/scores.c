@@ -12,6 +12,10 @@ static float logit_of(float probability) {
     return logf(probability / (1 - probability));
 }
 
+float scores_size_cue(struct box box, float image_pixels) {
+    return logf(fmaxf(sqrtf(box_area(box) * image_pixels), 1) / 100);
+}
+
 static struct detection read_query(const struct model *model, const float *logits, const float *box,
                                    int image_pixels) {
     struct detection detection = {.box = box_around(box[0], box[1], box[2], box[3])};
@@ -20,12 +24,12 @@ static struct detection read_query(const struct model *model, const float *logit
     cues[CUE_ONE] = 1;
     cues[CUE_CLASS] = logit_of(detection.probability);
     cues[CUE_OBJECT] = -logit_of(no_object);
-    cues[CUE_SIZE] = logf(fmaxf(sqrtf(box_area(detection.box) * (float)image_pixels), 1) / 100);
+    cues[CUE_SIZE] = scores_size_cue(detection.box, (float)image_pixels);
     cues[CUE_CLASS_BY_SIZE] = cues[CUE_CLASS] * cues[CUE_SIZE];
     return detection;
 }
 
-static int surer_first(const void *a, const void *b) {
+int scores_surer_first(const void *a, const void *b) {
     const struct detection *left = a, *right = b;
     if (left->probability != right->probability)
         return left->probability > right->probability ? -1 : 1;
@@ -52,7 +56,7 @@ int scores_detect(const struct model *model, const float *class_logits, const fl
         detections[count].query = (int)query;
         count += detections[count].probability >= LEAST_PROBABILITY;
     }
-    qsort(detections, count, sizeof *detections, surer_first);
+    qsort(detections, count, sizeof *detections, scores_surer_first);
     for (int i = 0; i < count; i++)
         for (int k = 0; k < i; k++)
             compare_with_surer(&detections[i], &detections[k]);

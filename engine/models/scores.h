@@ -35,6 +35,10 @@ enum cue {
 int scores_detect(const struct model *model, const float *class_logits, const float *boxes,
                   int rows, int image_pixels, struct detection *detections);
 
+// Orders detections, for qsort.
+int scores_surer_first(const void *a, const void *b);
+
+float scores_size_cue(struct box box, float image_pixels);
 void scores_add_mask_cues(float cues[CUE_COUNT], const float logits[HEADS_MASK_CELLS],
                           float quality);
 
