@@ -69,7 +69,7 @@ static bool add_instance(struct ytvis *ytvis, const struct result_instance *inst
     buffer_fini(&counts);
     if (!ok)
         return false;
-    track->class_id = instance->class_id;
+    track->class_id = MAX(instance->class_id, 0); // as OW-VISFormer numbers the unknown class
     track->score_sum += instance->score;
     track->mask_count++;
     return true;

@@ -3,6 +3,7 @@
 // and their logits. A file that does not fit, being damaged or of another version, is made again.
 //
 // What track queries find depends on all the frames before, so a job that has any is never kept.
+// Nor is one for unknown objects, whose proposals depend on what it asks for.
 #include "engine/replay.h"
 
 #include <libavutil/hash.h>
@@ -134,7 +135,7 @@ void replay_run(const char *folder, struct engine *engine, struct engine_job *co
         struct engine_job wholes[MAX_BATCH], *batch[MAX_BATCH], *missing[MAX_BATCH];
         int size = 0;
         for (; next < count && size < MAX_BATCH; next++) {
-            if (jobs[next]->track_count > 0) {
+            if (jobs[next]->track_count > 0 || jobs[next]->max_unknown > 0) {
                 batch[size] = jobs[next];
                 missing[size++] = NULL;
                 continue;

@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 
 // Like engine_run, but runs the engine only on the pictures that `folder` lacks for these heads and
-// this precision, and adds those. The folder is made if it is missing. A job with track queries
-// always runs, and is not added.
+// this precision, and adds those. The folder is made if it is missing. A job with track queries,
+// or for unknown objects, always runs, and is not added.
 void replay_run(const char *folder, struct engine *engine, struct engine_job *const *jobs,
                 int count);

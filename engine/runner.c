@@ -118,8 +118,9 @@ static void detect(const struct runner *runner, struct lane *lane, struct engine
     const struct model *model = runner->model;
     int bucket = bucket_of(job->track_count);
     bool apart = follows(runner, job->track_count);
-    const struct program *const steps[] = {job->max_unknown > 0 ? runner->encode_unknown : runner->encode, runner->decode[apart ? 0 : bucket],
-                                           runner->decode[bucket]};
+    const struct program *const steps[] = {
+        job->max_unknown > 0 ? runner->encode_unknown : runner->encode,
+        runner->decode[apart ? 0 : bucket], runner->decode[bucket]};
     free(lane->chosen);
     lane->chosen =
         calloc(model->config.queries + job->track_count + job->max_unknown, sizeof *lane->chosen);

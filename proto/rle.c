@@ -231,6 +231,24 @@ bool rle_union(struct rle *rle, const struct rle *a, const struct rle *b, struct
     return keep_if(ok, rle);
 }
 
+bool rle_subtract(struct rle *rle, const struct rle *a, const struct rle *b,
+                  struct status *status) {
+    assert(a->width == b->width && a->height == b->height);
+    struct span span = {0}, hole = {0};
+    bool ok = rle_init(rle, a->width, a->height, status), more = next_span(b, &hole);
+    while (ok && next_span(a, &span)) {
+        uint32_t start = span.start;
+        while (ok && start < span.end) {
+            while (more && hole.end <= start)
+                more = next_span(b, &hole);
+            ok = rle_add_span(rle, start, more ? CLAMP(hole.start, start, span.end) : span.end,
+                              status);
+            start = more ? hole.end : span.end;
+        }
+    }
+    return keep_if(ok, rle);
+}
+
 int64_t rle_overlap(const struct rle *a, const struct rle *b) {
     assert(a->width == b->width && a->height == b->height);
     int64_t shared = 0;

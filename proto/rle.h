@@ -47,6 +47,9 @@ bool rle_shrink(struct rle *rle, const struct rle *original, int width, int heig
 // The pixels set in either of two masks of one size. `rle` is neither of them.
 bool rle_union(struct rle *rle, const struct rle *a, const struct rle *b, struct status *status);
 
+// The pixels set in `a` and not in `b`, likewise.
+bool rle_subtract(struct rle *rle, const struct rle *a, const struct rle *b, struct status *status);
+
 // Appends COCO's compressed string: ASCII from '0' to 'o', so JSON must escape its backslashes.
 void rle_to_string(const struct rle *rle, struct buffer *text);
 

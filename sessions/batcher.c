@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "engine/replay.h"
+#include "sessions/unknown.h"
 
 static void run_engine(void *context, void *const *tickets, int count) {
     struct service *service = context;
@@ -112,6 +113,7 @@ static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket
         .min_track_score = rovis_min_track_score(options),
         .tracks_answer_alone = options->track_answers == ANSWERS_OWN,
     };
+    unknown_aim(&ticket->job, options, ticket->service->model, ticket->kind == TICKET_FRAME);
     ticket->then = then;
     ticket->task = (struct task){
         .done = ticket_resume, .subject = ticket, .lane = &ticket->account->lane, .rank = turn};

@@ -47,8 +47,9 @@ static void report(struct round *round, enum event_type type, const struct regio
 }
 
 static json_t *describe_visitor(const struct round *round, const struct visitor *visitor) {
-    return json_pack("{s:I, s:i, s:s}", "track_id", (json_int_t)visitor->track_id, "class_id",
-                     visitor->class_id, "label", describe_label(round->model, visitor->class_id));
+    return json_pack("{s:I, s:o, s:s}", "track_id", (json_int_t)visitor->track_id, "class_id",
+                     json_class_id(visitor->class_id), "label",
+                     describe_label(round->model, visitor->class_id));
 }
 
 static json_t *describe_stay(const struct round *round, const struct visitor *visitor, int zone) {

@@ -14,8 +14,7 @@ static json_t *describe_time(int64_t utc_ms) {
 }
 
 const char *describe_label(const struct engine_info *model, int class_id) {
-    int index = class_find(model, class_id);
-    return index >= 0 ? model->classes[index].label : "unknown";
+    return class_at(model, class_find(model, class_id))->label;
 }
 
 json_t *describe_count(json_t *counts, const struct engine_info *model, int class_id,
@@ -59,8 +58,8 @@ static int by_id(const void *first, const void *second) {
 }
 
 json_t *describe_summary(const struct track_summary *summary, const struct engine_info *model) {
-    json_t *object =
-        json_pack("{s:I, s:i}", "track_id", (json_int_t)summary->id, "class_id", summary->class_id);
+    json_t *object = json_pack("{s:I, s:o}", "track_id", (json_int_t)summary->id, "class_id",
+                               json_class_id(summary->class_id));
     object = json_put(object, "label", json_string(describe_label(model, summary->class_id)));
     object =
         json_put(object, "score", json_real(round_to(summary->mean_score, RESULT_SCORE_DECIMALS)));

@@ -62,3 +62,14 @@ bool footprint_lies_on(const struct footprint *part, const struct footprint *who
     int spare = (int)((1 - share) * (float)part->count); // points that may lie outside
     return part->count - covered_by(part, whole->mask).count <= spare;
 }
+
+float footprint_share_on(const struct footprint *footprint, const struct mask *masks, int count) {
+    struct footprint rest = *footprint;
+    for (int i = 0; i < count; i++) {
+        struct footprint covered = covered_by(&rest, &masks[i]);
+        for (int y = 0; y < FOOTPRINT_SIDE; y++)
+            rest.rows[y] ^= covered.rows[y];
+        rest.count -= covered.count;
+    }
+    return (float)(footprint->count - rest.count) / (float)MAX(footprint->count, 1);
+}

@@ -22,3 +22,6 @@ float footprint_iou(const struct footprint *a, const struct footprint *b);
 
 // Whether at least `share` of the object `part` lies on the object `whole`.
 bool footprint_lies_on(const struct footprint *part, const struct footprint *whole, float share);
+
+// The share of an object that lies on any of `count` masks.
+float footprint_share_on(const struct footprint *footprint, const struct mask *masks, int count);

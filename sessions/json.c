@@ -35,6 +35,10 @@ json_t *json_frame_number(int64_t frame) {
     return frame < 0 ? json_null() : json_integer(frame);
 }
 
+json_t *json_class_id(int class_id) {
+    return class_id < 0 ? json_null() : json_integer(class_id);
+}
+
 const char *json_member_as_text(json_t *object, void *member, struct status *status) {
     const json_t *value = json_object_iter_value(member);
     if (json_is_number(value))

@@ -172,12 +172,11 @@ static bool run_pass(float (*rule)(const struct seeker *, const struct sighting 
     return ok;
 }
 
-bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
-                    const struct options *options, const struct engine_info *model,
-                    struct status *status) {
+// `listed` is NULL for known instances. A weak one of those is no reason to name an unknown track.
+static bool link_all(const struct tracks *tracks, struct sighting *sightings, int count,
+                     const struct sighting *listed, int listed_count, const struct options *options,
+                     const struct engine_info *model, struct status *status) {
     const struct tracker *tracker = &trackers[options->tracker];
-    if (tracker->predicts)
-        camera_motion_follow(tracks, sightings, count);
     struct seeker *seekers = calloc((size_t)tracks->count + 1, sizeof *seekers);
     if (!seekers)
         return FAIL_MEMORY(status);
@@ -185,8 +184,9 @@ bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count
         const struct track *track = &tracks->items[i];
         seekers[i] = (struct seeker){
             .track = track,
-            .taken = track->has_query && options->tracker == TRACKER_ROVIS,
-            .faded = track->score < FADED_SHARE * (float)options->min_score,
+            .taken = !listed && track->has_query && options->tracker == TRACKER_ROVIS,
+            .faded = track->score < FADED_SHARE * (float)options->min_score ||
+                     (!listed && track->summary.class_id == ENGINE_UNKNOWN),
             .class_index = class_find(model, track->summary.class_id),
             .expected =
                 tracker->predicts ? motion_predict(&track->motion, track->unseen_ms) : track->box,
@@ -194,6 +194,9 @@ bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count
         };
         seekers[i].ahead = at_full_size(seekers[i].expected, track);
     }
+    for (int i = 0; i < listed_count; i++)
+        if (listed[i].track >= 0)
+            seekers[listed[i].track].taken = true;
     int confident = 0;
     while (confident < count && sightings[confident].instance->score >= (float)options->min_score)
         confident++;
@@ -202,4 +205,19 @@ bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count
                        count - confident, status);
     free(seekers);
     return ok;
+}
+
+bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
+                    const struct options *options, const struct engine_info *model,
+                    struct status *status) {
+    if (trackers[options->tracker].predicts)
+        camera_motion_follow(tracks, sightings, count);
+    return link_all(tracks, sightings, count, NULL, 0, options, model, status);
+}
+
+bool link_leftovers(const struct tracks *tracks, struct sighting *sightings, int count,
+                    const struct sighting *listed, int listed_count, const struct options *options,
+                    const struct engine_info *model, struct status *status) {
+    return count == 0 ||
+           link_all(tracks, sightings, count, listed, listed_count, options, model, status);
 }

@@ -13,3 +13,8 @@ float link_min_score(const struct options *options);
 bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
                     const struct options *options, const struct engine_info *model,
                     struct status *status);
+
+// The same for unknown instances, once the known ones of `listed` have their tracks.
+bool link_leftovers(const struct tracks *tracks, struct sighting *sightings, int count,
+                    const struct sighting *listed, int listed_count, const struct options *options,
+                    const struct engine_info *model, struct status *status);

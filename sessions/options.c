@@ -19,6 +19,7 @@ enum option_type {
     OPTION_INTEGER,
     OPTION_NUMBER,
     OPTION_URL,
+    OPTION_SWITCH,
     OPTION_CHOICE
 };
 
@@ -38,6 +39,7 @@ struct option_row {
 static const struct option_row rows[] = {
     {FIELD(classes), OPTION_LABELS, .for_images = true},
     {FIELD(min_score), OPTION_NUMBER, 0, 1, .fallback = NAN, .for_images = true},
+    {FIELD(unknown), OPTION_SWITCH, .for_images = true},
     {FIELD(tracker), OPTION_CHOICE, .choices = {"match", "iou", "rovis"}},
     {FIELD(preset), OPTION_CHOICE, .choices = {"default", "paper"}},
     {FIELD(track_nms), OPTION_CHOICE, .choices = {"plain", "matrix", "none"}},
@@ -100,6 +102,8 @@ static bool fail_value(const struct option_row *row, struct status *status) {
         return FAIL(status, STATUS_INVALID, "%s must be a list in JSON", row->name);
     if (row->type == OPTION_URL)
         return FAIL(status, STATUS_INVALID, "%s must be a URL", row->name);
+    if (row->type == OPTION_SWITCH)
+        return FAIL(status, STATUS_INVALID, "%s must be true or false", row->name);
     if (row->type != OPTION_CHOICE)
         return FAIL(status, STATUS_INVALID, "%s must be a %snumber from %.9g to %.9g", row->name,
                     row->type == OPTION_INTEGER ? "whole " : "", row->low, row->high);
@@ -129,6 +133,8 @@ static json_t *value_of_text(const struct option_row *row, const char *text) {
         return split_list(text);
     if (row->type == OPTION_REGIONS)
         return json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    if (row->type == OPTION_SWITCH)
+        return json_loads(text, JSON_DECODE_ANY, NULL);
     if (row->type == OPTION_CHOICE || row->type == OPTION_URL)
         return json_string(text);
     char *end = NULL;
@@ -187,7 +193,8 @@ static bool fail_label(const char *label, const struct engine_info *model, struc
 
 static bool want_label(struct options *options, const char *label,
                        const struct engine_info *model) {
-    bool known = false;
+    bool known = strcasecmp(label, OPTIONS_UNKNOWN_LABEL) == 0;
+    options->lists_unknown |= known;
     for (int i = 0; i < model->class_count; i++)
         if (strcasecmp(model->classes[i].label, label) == 0)
             known = options->classes[i] = true;
@@ -199,6 +206,7 @@ static bool set_labels(struct options *options, const struct option_row *row, co
     if (!json_is_array(list) || (strict && json_array_size(list) == 0))
         return fail_value(row, status);
     memset(options->classes, 0, sizeof options->classes);
+    options->lists_unknown = false;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *label = json_string_value(json_array_get(list, i));
         if (!label || !*label)
@@ -244,6 +252,7 @@ static double default_of(const struct option_row *row, const struct engine_info 
 static void reset(struct options *options, const struct option_row *row,
                   const struct engine_info *model) {
     options->given &= ~bit_of(row);
+    options->lists_unknown &= row->type != OPTION_LABELS;
     if (row->type == OPTION_LABELS)
         memset(options->classes, true, (size_t)model->class_count);
     else if (row->type == OPTION_REGIONS)
@@ -264,6 +273,10 @@ static bool set(struct options *options, const struct option_row *row, const jso
     if (row->type == OPTION_URL)
         return json_is_string(value) ? set_source(options, json_string_value(value), status)
                                      : fail_value(row, status);
+    if (row->type == OPTION_SWITCH) {
+        put_number(options, row, json_is_true(value));
+        return json_is_boolean(value) || fail_value(row, status);
+    }
     if (row->type == OPTION_CHOICE) {
         for (int i = 0; json_is_string(value) && row->choices[i]; i++) {
             if (strcmp(row->choices[i], json_string_value(value)) == 0) {
@@ -279,6 +292,10 @@ static bool set(struct options *options, const struct option_row *row, const jso
         return fail_value(row, status);
     put_number(options, row, number);
     return true;
+}
+
+bool options_want(const struct options *options, int class_index) {
+    return class_index == ENGINE_UNKNOWN ? options->unknown : options->classes[class_index];
 }
 
 bool options_is_known(const char *name) {
@@ -305,6 +322,8 @@ static void derive(struct options *options, const struct engine_info *model) {
     }
     if (!(options->given & bit_of(find_row("mode", OPTIONS_SESSION, &unused))))
         options->mode = options->source[0] ? MODE_LIVE : MODE_ORDERED;
+    if (!(options->given & bit_of(find_row("unknown", OPTIONS_SESSION, &unused))))
+        options->unknown = options->lists_unknown;
 }
 
 static bool apply(struct options *options, const json_t *changes, enum options_scope scope,
@@ -333,6 +352,13 @@ static bool apply(struct options *options, const json_t *changes, enum options_s
                         "queries, and this model's adapter has none; use the tracker match, or an "
                         "adapter that was trained with them");
         changed.tracker = TRACKER_MATCH;
+    }
+    if (changed.unknown && !model->has_unknown) {
+        if (strict)
+            return FAIL(status, STATUS_INVALID,
+                        "unknown: this model's adapter has no part that finds unknown objects; "
+                        "for a DETR, visd train --learn unknown adds one");
+        changed.unknown = false;
     }
     *options = changed;
     return true;
@@ -366,6 +392,8 @@ static json_t *get(const struct options *options, const struct option_row *row,
         return json_plain_number(*(const double *)field);
     if (row->type == OPTION_INTEGER)
         return json_integer(*(const int *)field);
+    if (row->type == OPTION_SWITCH)
+        return json_boolean(*(const int *)field);
     if (row->type == OPTION_CHOICE)
         return json_string(row->choices[*(const int *)field]);
     if (row->type == OPTION_REGIONS)
@@ -378,7 +406,7 @@ static json_t *get(const struct options *options, const struct option_row *row,
     for (int i = 0; i < model->class_count; i++)
         if (options->classes[i])
             labels = json_push(labels, json_string(model->classes[i].label));
-    return labels;
+    return options->lists_unknown ? json_push(labels, json_string(OPTIONS_UNKNOWN_LABEL)) : labels;
 }
 
 static json_t *describe(const struct options *options, uint32_t chosen,

@@ -12,6 +12,8 @@
 
 enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024, OPTIONS_DEFAULT_MAX_FPS = 10 };
 
+#define OPTIONS_UNKNOWN_LABEL "unknown"
+
 enum tracker_kind { TRACKER_MATCH, TRACKER_IOU, TRACKER_ROVIS };
 enum preset { PRESET_DEFAULT, PRESET_PAPER };
 enum track_answers { ANSWERS_ADOPTED, ANSWERS_OWN };
@@ -27,6 +29,8 @@ enum options_scope { OPTIONS_SESSION, OPTIONS_IMAGE };
 struct options {
     uint32_t given;                    // a bit for each option that is not left to its default
     bool classes[OPTIONS_MAX_CLASSES]; // by class index: whether to report it
+    bool lists_unknown;                // `classes` names the label of unknown objects
+    int unknown;                       // whether to report those
     double min_score, fps, max_fps;
     char source[URL_SIZE]; // empty for none; with its password
     int lost_ms, max_tracks, size, ttl_s;
@@ -45,6 +49,9 @@ struct options {
 // applied.
 bool options_parse(json_t *changes, const char *name, const char *text, enum options_scope scope,
                    struct status *status);
+
+// Whether to report a class, by its index, which may be ENGINE_UNKNOWN.
+bool options_want(const struct options *options, int class_index);
 
 bool options_is_known(const char *name);
 
@@ -67,6 +74,6 @@ json_t *options_describe(const struct options *options, const struct engine_info
 json_t *options_save(const struct options *options, const struct engine_info *model);
 
 // Reads what options_save made, perhaps under another model: labels that this one lacks are
-// dropped, and so is `rovis` if it has no track queries.
+// dropped, and so are `rovis` and `unknown` if it has no such parts.
 bool options_restore(struct options *options, const json_t *saved, const struct engine_info *model,
                      struct status *status);

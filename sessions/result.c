@@ -17,6 +17,22 @@ void result_fini(struct result *result) {
     *result = (struct result){0};
 }
 
+void result_add(struct result *result, int64_t track_id, const struct engine_class *class,
+                float score, struct rle *mask) {
+    struct box box = rle_box(mask);
+    result->instances[result->instance_count++] = (struct result_instance){
+        .track_id = track_id,
+        .class_id = class->id,
+        .label = class->label,
+        .score = score,
+        .box = {(int)box.left, (int)box.top, (int)(box.right - box.left),
+                (int)(box.bottom - box.top)},
+        .area = rle_area(mask),
+        .mask = *mask,
+    };
+    *mask = (struct rle){0};
+}
+
 bool result_draw(const struct result *result, struct image *image, struct status *status) {
     struct overlay_object *objects = calloc((size_t)result->instance_count + 1, sizeof *objects);
     struct rle *masks = calloc((size_t)result->instance_count + 1, sizeof *masks);
@@ -70,7 +86,7 @@ json_t *result_describe_instance(const struct result_instance *instance, enum ma
     json_t *object = json_object();
     if (instance->track_id > 0)
         object = json_put(object, "track_id", json_integer(instance->track_id));
-    object = json_put(object, "class_id", json_integer(instance->class_id));
+    object = json_put(object, "class_id", json_class_id(instance->class_id));
     object = json_put(object, "label", json_string(instance->label));
     object = json_put(object, "score", json_real(round_to(instance->score, RESULT_SCORE_DECIMALS)));
     object = json_put(object, "box", json_pack("[iiii]", box[0], box[1], box[2], box[3]));

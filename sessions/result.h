@@ -11,7 +11,7 @@ enum { RESULT_SCORE_DECIMALS = 4 }; // in JSON
 
 struct result_instance {
     int64_t track_id;  // 0 for a single image
-    int class_id;      // the model's own; in a session, the track's by vote
+    int class_id;      // the model's own, or ENGINE_UNKNOWN; in a session, the track's by vote
     const char *label; // lives as long as the engine
     float score;
     int box[4]; // x, y, width, height in pixels, tight around the mask
@@ -40,6 +40,10 @@ struct result {
 };
 
 void result_fini(struct result *result);
+
+// Appends an instance, for which there is room, and takes over its mask.
+void result_add(struct result *result, int64_t track_id, const struct engine_class *class,
+                float score, struct rle *mask);
 
 // Draws masks, ids and labels on the frame, which may have been scaled down.
 bool result_draw(const struct result *result, struct image *image, struct status *status);

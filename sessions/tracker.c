@@ -1,10 +1,14 @@
 // One frame of a session, in order: end the tracks whose time is up, set aside duplicates, link,
 // choose which instances to list, render their masks, and only then touch the tracks. So an
 // instance that is not listed in the end leaves no trace, and ids have no gaps.
+//
+// Unknown objects go the same way after the known ones, with the tracks and the pixels left over.
 #include "sessions/tracker.h"
 
 #include <math.h>
 #include <stdlib.h>
+
+#include "sessions/unknown.h"
 
 // Two instances of any classes are one object if each has this share of its mask on the other.
 static const float DUPLICATE_SHARE = 0.75f;
@@ -26,6 +30,7 @@ struct frame {
     struct mask *masks;      // of the listed
     struct rle *rles;        // likewise
     int listed_count;
+    int known_count; // of the listed, once those are rendered and the unknown ones' turn has come
 };
 
 static void end_track(struct frame *frame, int index) {
@@ -56,23 +61,46 @@ static bool is_duplicate(const struct frame *frame, const struct footprint *foot
     return false;
 }
 
+static bool is_unknown(const struct instance *instance) {
+    return instance->class_index == ENGINE_UNKNOWN;
+}
+
 // A box that is not finite would poison a track's motion, and with it the stored state.
 static bool is_usable(const struct instance *instance, const struct options *options) {
     struct box box = instance->box;
+    float least = is_unknown(instance) ? unknown_min_score(options) : link_min_score(options);
     return isfinite(box.left + box.top + box.right + box.bottom) && box_area(box) > 0 &&
-           (instance->track > 0 || instance->score >= link_min_score(options)) &&
-           options->classes[instance->class_index];
+           (instance->track > 0 || instance->score >= least) &&
+           options_want(options, instance->class_index);
 }
 
-// `rovis` has its own way with duplicates.
-static void gather_candidates(struct frame *frame) {
-    bool keeps_duplicates = frame->input->options->tracker == TRACKER_ROVIS;
+// Puts the masks that unknown objects give way to into `masks`, and returns their number.
+static int gather_known(struct frame *frame) {
+    const struct tracker_input *input = frame->input;
+    int count = 0;
+    for (int i = 0; i < input->instance_count; i++) {
+        bool yields = unknown_yields_to(&input->instances[i], false, input->model);
+        for (int k = 0; k < frame->listed_count; k++)
+            yields |= frame->listed[k].instance == &input->instances[i];
+        if (yields)
+            frame->masks[count++] = input->instances[i].mask;
+    }
+    return count;
+}
+
+// Gathers the known instances or the unknown ones. `rovis` has its own way with duplicates.
+static void gather_candidates(struct frame *frame, bool unknown) {
+    bool keeps_duplicates = frame->input->options->tracker == TRACKER_ROVIS && !unknown;
+    int known_count = unknown ? gather_known(frame) : 0;
+    frame->candidate_count = 0;
     for (int i = 0; i < frame->input->instance_count; i++) {
         const struct instance *instance = &frame->input->instances[i];
-        if (!is_usable(instance, frame->input->options))
+        if (is_unknown(instance) != unknown || !is_usable(instance, frame->input->options))
             continue;
         struct footprint *footprint = &frame->footprints[i];
         footprint_init(footprint, &instance->mask);
+        if (unknown && !unknown_is_free(footprint, frame->masks, known_count))
+            continue;
         if (keeps_duplicates || !is_duplicate(frame, footprint))
             frame->candidates[frame->candidate_count++] =
                 (struct sighting){instance, footprint, .track = -1};
@@ -124,9 +152,11 @@ static void choose_listed(struct frame *frame) {
 }
 
 // A carried instance has its track already, unless that has just ended.
-static void list_carried(struct frame *frame) {
+static void list_carried(struct frame *frame, bool unknown) {
     const struct tracker_input *input = frame->input;
     for (int i = 0; i < input->instance_count; i++) {
+        if (is_unknown(&input->instances[i]) != unknown)
+            continue;
         footprint_init(&frame->footprints[i], &input->instances[i].mask);
         int track = tracks_find(frame->tracks, input->track_ids[i]);
         if (track >= 0)
@@ -136,9 +166,9 @@ static void list_carried(struct frame *frame) {
     }
 }
 
-static bool list_found(struct frame *frame, struct status *status) {
+static bool list_known(struct frame *frame, struct status *status) {
     const struct tracker_input *input = frame->input;
-    gather_candidates(frame);
+    gather_candidates(frame, false);
     if (input->options->tracker == TRACKER_ROVIS &&
         !rovis_sift(frame->tracks, input->inquiry, frame->candidates, &frame->candidate_count,
                     input->options, status))
@@ -153,12 +183,22 @@ static bool list_found(struct frame *frame, struct status *status) {
     return true;
 }
 
+static bool list_unknown(struct frame *frame, struct status *status) {
+    const struct tracker_input *input = frame->input;
+    gather_candidates(frame, true);
+    if (!link_leftovers(frame->tracks, frame->candidates, frame->candidate_count, frame->listed,
+                        frame->listed_count, input->options, input->model, status))
+        return false;
+    choose_listed(frame);
+    return true;
+}
+
 // Drops the listed that have next to nothing left. Says whether that set any pixel free.
 static bool drop_hidden(struct frame *frame) {
     float pixels = (float)frame->input->width * (float)frame->input->height;
     bool freed = false;
-    int kept = 0;
-    for (int i = 0; i < frame->listed_count; i++) {
+    int kept = frame->known_count;
+    for (int i = kept; i < frame->listed_count; i++) {
         struct rle rle = frame->rles[i];
         frame->rles[i] = (struct rle){0};
         float area = (float)rle_area(&rle);
@@ -178,33 +218,22 @@ static bool drop_hidden(struct frame *frame) {
 // Rendering again gives a dropped mask's scraps to its neighbours. They can only grow by it, so the
 // second round is the last.
 static bool render_listed(struct frame *frame, struct status *status) {
+    int first = frame->known_count;
     do {
-        for (int i = 0; i < frame->listed_count; i++) {
+        for (int i = first; i < frame->listed_count; i++) {
             frame->masks[i] = frame->listed[i].instance->mask;
             rle_fini(&frame->rles[i]);
         }
-        if (!mask_render_disjoint(frame->masks, (size_t)frame->listed_count, frame->input->width,
-                                  frame->input->height, frame->rles, status))
+        if (!mask_render_disjoint(frame->masks + first, (size_t)(frame->listed_count - first),
+                                  frame->input->width, frame->input->height, frame->rles + first,
+                                  status))
             return false;
+        for (int i = first; i < frame->listed_count; i++)
+            for (int k = 0; k < first; k++)
+                if (!unknown_yield(&frame->rles[i], &frame->rles[k], status))
+                    return false;
     } while (drop_hidden(frame));
     return true;
-}
-
-// Takes over the mask.
-static void add_instance(struct result *result, int64_t track_id, const struct engine_class *class,
-                         float score, struct rle *mask) {
-    struct box box = rle_box(mask);
-    result->instances[result->instance_count++] = (struct result_instance){
-        .track_id = track_id,
-        .class_id = class->id,
-        .label = class->label,
-        .score = score,
-        .box = {(int)box.left, (int)box.top, (int)(box.right - box.left),
-                (int)(box.bottom - box.top)},
-        .area = rle_area(mask),
-        .mask = *mask,
-    };
-    *mask = (struct rle){0};
 }
 
 static void see_listed(struct frame *frame) {
@@ -226,8 +255,8 @@ static void see_listed(struct frame *frame) {
         if (input->track_ids)
             input->track_ids[sighting.instance - input->instances] = track->summary.id;
         int class_index = class_find(input->model, track->summary.class_id);
-        add_instance(result, track->summary.id, &input->model->classes[class_index], track->score,
-                     &frame->rles[i]);
+        result_add(result, track->summary.id, class_at(input->model, class_index), track->score,
+                   &frame->rles[i]);
     }
 }
 
@@ -251,14 +280,19 @@ static int by_id(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
+static bool list_and_render(struct frame *frame, bool unknown, struct status *status) {
+    frame->known_count = frame->listed_count;
+    if (frame->input->carried)
+        list_carried(frame, unknown);
+    else if (!(unknown ? list_unknown : list_known)(frame, status))
+        return false;
+    return render_listed(frame, status);
+}
+
 static bool track_frame(struct frame *frame, struct status *status) {
     const struct tracker_input *input = frame->input;
     end_overdue(frame, input->step);
-    if (input->carried)
-        list_carried(frame);
-    else if (!list_found(frame, status))
-        return false;
-    if (!render_listed(frame, status))
+    if (!list_and_render(frame, false, status) || !list_and_render(frame, true, status))
         return false;
     see_listed(frame);
     // Those just lost have only lost_ms, and may be too late for the next frame however soon it is.
@@ -312,28 +346,5 @@ bool tracker_step(const struct tracks *before, const struct tracker_input *input
         tracks_fini(after);
         result_fini(result);
     }
-    return ok;
-}
-
-bool tracker_list_image(const struct tracker_input *input, struct result *result,
-                        struct status *status) {
-    *result = (struct result){
-        .frame = -1,
-        .width = input->width,
-        .height = input->height,
-        .instances = calloc((size_t)input->instance_count + 1, sizeof *result->instances),
-    };
-    bool ok = result->instances || FAIL_MEMORY(status);
-    for (int i = 0; ok && i < input->instance_count; i++) {
-        const struct instance *instance = &input->instances[i];
-        struct rle rle = {0};
-        ok = mask_render(&instance->mask, input->width, input->height, &rle, status);
-        if (ok && rle_area(&rle) > 0)
-            add_instance(result, 0, &input->model->classes[instance->class_index], instance->score,
-                         &rle);
-        rle_fini(&rle);
-    }
-    if (!ok)
-        result_fini(result);
     return ok;
 }

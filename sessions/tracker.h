@@ -24,6 +24,6 @@ struct tracker_input {
 bool tracker_step(const struct tracks *before, const struct tracker_input *input,
                   struct tracks *after, struct result *result, struct status *status);
 
-// Lists each instance whose mask is not empty. Masks may overlap.
+// Lists each instance that the options ask for, and whose mask is not empty. See listing.c.
 bool tracker_list_image(const struct tracker_input *input, struct result *result,
                         struct status *status);

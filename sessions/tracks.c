@@ -105,7 +105,12 @@ int class_find(const struct engine_info *model, int class_id) {
         else
             high = middle;
     }
-    return low < model->class_count && model->classes[low].id == class_id ? low : -1;
+    return low < model->class_count && model->classes[low].id == class_id ? low : ENGINE_UNKNOWN;
+}
+
+const struct engine_class *class_at(const struct engine_info *model, int class_index) {
+    static const struct engine_class unknown = {ENGINE_UNKNOWN, OPTIONS_UNKNOWN_LABEL};
+    return class_index == ENGINE_UNKNOWN ? &unknown : &model->classes[class_index];
 }
 
 static float standing_of(const struct track *track, const struct track_vote *vote,
@@ -131,7 +136,7 @@ bool track_keep_wanted(struct track *track, const struct options *options,
                        const struct engine_info *model) {
     for (int i = 0; i < TRACK_VOTES; i++) {
         int index = class_find(model, track->votes[i].class_id);
-        if (index < 0 || !options->classes[index])
+        if (class_at(model, index)->id != track->votes[i].class_id || !options_want(options, index))
             track->votes[i].weight = 0;
     }
     return elect(track, options);
@@ -245,7 +250,7 @@ void track_see(struct track *track, const struct sighting *sighting, int64_t fra
         motion_init(&track->motion, instance->box);
     else
         motion_update(&track->motion, track->unseen_ms, instance->box, instance->score);
-    vote(track, model->classes[instance->class_index].id, instance->score, options);
+    vote(track, class_at(model, instance->class_index)->id, instance->score, options);
     if (options->preset == PRESET_PAPER)
         track->score = instance->score;
     else
@@ -257,7 +262,7 @@ void track_see(struct track *track, const struct sighting *sighting, int64_t fra
         remember_look(track, sighting);
     if (options->tracker != TRACKER_ROVIS)
         track->has_query = false;
-    else if (confident || !track->has_query)
+    else if (instance->class_index != ENGINE_UNKNOWN && (confident || !track->has_query))
         remember_query(track, instance->query);
 
     track_carry(track, instance, frame);

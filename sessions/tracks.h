@@ -100,5 +100,7 @@ bool track_query_is_finite(const struct track *track);
 // By embedding and colour, on the scale of a cosine. It has no meaning without an embedding.
 float track_likeness(const struct track *track, const struct sighting *sighting);
 
-// The index of a class among the model's, or -1.
+// The index of a class among the model's, or ENGINE_UNKNOWN.
 int class_find(const struct engine_info *model, int class_id);
+// The class at an index, which may be ENGINE_UNKNOWN.
+const struct engine_class *class_at(const struct engine_info *model, int class_index);

@@ -24,8 +24,8 @@ enum {
     PORT_OWN_BOXES,
     PORT_AFFINITIES, // [slots, 1, static queries, 1]; above 0 where a track may adopt that answer
 
-    PORT_ANSWERS,                              // see struct unknown_outputs
-    PORT_UNKNOWN_INPUTS,                       // for training, one for each enum unknown_input
+    PORT_ANSWERS,        // see struct unknown_outputs
+    PORT_UNKNOWN_INPUTS, // for training, one for each enum unknown_input
     PORT_UNKNOWN_END = PORT_UNKNOWN_INPUTS + UNKNOWN_INPUT_COUNT,
 };
 

@@ -150,11 +150,16 @@ Test(rle, random_masks_agree_with_their_pixels) {
         expect_same(&made, &a);
 
         int shared = 0;
+        struct bitmap rest = first;
         for (int i = 0; i < width * height; i++) {
             shared += first.columns[i] & second.columns[i];
+            rest.columns[i] &= !second.columns[i];
             first.columns[i] |= second.columns[i];
         }
         cr_assert_eq(rle_overlap(&a, &b), shared, "seed %lu", seed);
+        cr_assert(rle_subtract(&made, &a, &b, &status));
+        expect_pixels(&made, &rest);
+        rle_fini(&made);
         cr_assert(rle_union(&made, &a, &b, &status));
         expect_pixels(&made, &first);
         rle_fini(&made);

@@ -148,7 +148,7 @@ def test_no_route_and_no_option_is_missing(blobs: Program) -> None:
 
         # The daemon's refusals give each option's choices and range.
         for name, schema in options.items():
-            refusal = daemon.put("a", **{name: False}).json()["detail"]
+            refusal = daemon.put("a", **{name: {}}).json()["detail"]
             choices = re.search(r"one of: (.*)", refusal)
             assert schema.get("enum") == (choices and [*choices[1].split(", "), None]), name
             bounds = re.search(r"number from (\S+) to (\S+)", refusal)

@@ -50,7 +50,7 @@ Test(options, text_is_read_by_type_and_null_resets) {
                  "'lost_ms': 2000, 'max_tracks': 256, 'size': 320, 'keyframes': 'auto', "
                  "'mask': 'rle', 'mode': 'ordered', 'zones': [], 'lines': [], 'ttl_s': 86400, "
                  "'source': null, 'max_fps': 10, 'preset': 'default', 'track_nms': 'plain', "
-                 "'joint_nms': 'plain', 'track_answers': 'adopted'}");
+                 "'joint_nms': 'plain', 'track_answers': 'adopted', 'unknown': false}");
     json_decref(changes);
 }
 

@@ -17,7 +17,8 @@ enum { QUERY_COLOUR, QUERY_AREA };
 
 static const struct engine_class classes[] = {
     {1, "person"}, {2, "bicycle"}, {3, "car"}, {10, "traffic light"}, {18, "dog"}};
-static const int class_of_colour[] = {[RED] = 0, [YELLOW] = 1, [GREEN] = 2, [CYAN] = 3, [BLUE] = 4};
+static const int class_of_colour[] = {
+    [RED] = 0, [YELLOW] = 1, [GREEN] = 2, [CYAN] = 3, [BLUE] = 4, [MAGENTA] = ENGINE_UNKNOWN};
 
 struct engine {
     struct engine_info info;
@@ -70,6 +71,7 @@ struct engine *engine_create(const struct engine_config *config, struct status *
         .min_score = 0.5f,
         .needs_every_frame = true,
         .has_track_queries = setting("BLOB_ENGINE_QUERIES", 1),
+        .has_unknown = setting("BLOB_ENGINE_UNKNOWN", 1),
     };
     return engine;
 }
@@ -144,7 +146,7 @@ static void find_blobs(struct scan *scan) {
     int pixels = scan->image->width * scan->image->height;
     for (int offset = 0; offset < pixels && scan->count < MAX_BLOBS; offset++) {
         int colour = colour_of(pixel_at(scan->image, offset));
-        if (colour == 0 || colour == MAGENTA || scan->owners[offset])
+        if (colour == 0 || scan->owners[offset])
             continue;
         struct blob *blob = colour == YELLOW ? yellow : NULL;
         if (!blob) {
@@ -244,25 +246,33 @@ static bool report(struct scan *scan, struct engine_job *job) {
     size_t cells = 1;
     for (int i = 0; i < scan->count; i++)
         cells += cells_of(widen(scan->blobs[i], scan->image));
-    job->instances = calloc((size_t)(scan->count + job->track_count) + 1, sizeof *job->instances);
+    job->instances =
+        calloc((size_t)(2 * scan->count + job->track_count) + 1, sizeof *job->instances);
     job->logits = calloc(cells, sizeof *job->logits);
     if (!job->instances || !job->logits)
         return false;
 
     float *logits = job->logits;
+    int unknown_count = 0;
     for (int i = 0; i < scan->count; i++) {
         const struct blob *blob = &scan->blobs[i];
-        if (job->wanted && !job->wanted[class_of_colour[blob->colour]])
-            continue;
         struct instance instance;
         describe(scan, blob, logits, &instance);
+        logits += cells_of(widen(*blob, scan->image));
+        if ((blob->colour == MAGENTA || blob->colour == BLUE) && unknown_count < job->max_unknown &&
+            instance.score >= job->min_unknown_score) {
+            job->instances[job->instance_count] = instance;
+            job->instances[job->instance_count++].class_index = ENGINE_UNKNOWN;
+            unknown_count++;
+        }
+        if (blob->colour == MAGENTA || (job->wanted && !job->wanted[instance.class_index]))
+            continue;
         if (instance.score >= job->min_score)
             job->instances[job->instance_count++] = instance;
         for (instance.track = 1; instance.track <= job->track_count; instance.track++)
             if (instance.score >= job->min_track_score &&
                 follow(scan, &job->tracks[instance.track - 1]) == blob)
                 job->instances[job->instance_count++] = instance;
-        logits += cells_of(widen(*blob, scan->image));
     }
     return true;
 }

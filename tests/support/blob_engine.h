@@ -12,6 +12,9 @@
 // sides are multiples of 32 and `size` is the shorter. A frame whose top left pixel is magenta
 // fails with STATUS_DEVICE. Carried masks are not exact, so its default is `keyframes: all`.
 //
+// A job for unknown objects also gets each magenta blob as one, and, as a real engine may give, an
+// unknown copy of each blue blob.
+//
 // A query holds its blob's colour and area. As a track query it finds, with that blob's own score,
 // the nearest blob of its colour that is from half to twice as large, and whose centre is within
 // a third of the frame of the track's.
@@ -23,6 +26,7 @@
 //     BLOB_ENGINE_GATE       a path: while that file exists a run waits, having made <path>.held
 //     BLOB_ENGINE_BATCH      engine_info.batch_size, 4 by default
 //     BLOB_ENGINE_HEADS      one hex digit, of which engine_info.heads is made
+//     BLOB_ENGINE_UNKNOWN    0 for a model that finds no unknown objects
 //     BLOB_ENGINE_QUERIES    0 for a model without track queries
 #pragma once
 

@@ -13,7 +13,8 @@ const struct engine_info film_model = {
     .classes = classes,
     .class_count = COUNT_OF(classes),
     .min_score = 0.5f,
-    .has_track_queries = true};
+    .has_track_queries = true,
+    .has_unknown = true};
 
 struct film film_start(enum tracker_kind tracker) {
     struct film film = {.step_ms = 40};

@@ -38,6 +38,13 @@ static float choice(const float x[COUNT], float gradient[COUNT]) {
     return loss_choice(x, COUNT, 4, 0.6f, gradient);
 }
 
+static float focal(const float x[COUNT], float gradient[COUNT]) {
+    float sum = 0;
+    for (int i = 0; i < COUNT; i++)
+        sum += loss_focal(x[i], i % 2, 0.5f, &gradient[i]);
+    return sum;
+}
+
 // Boxes that overlap the target, hold it, and lie apart from it. They move a hundredth as far as x.
 static float boxes(const float x[COUNT], float gradient[COUNT]) {
     static const float starts[][4] = {
@@ -65,7 +72,7 @@ static float contrast(const float x[COUNT], float gradient[COUNT]) {
 }
 
 Test(losses, have_the_gradients_that_they_claim) {
-    loss *const losses[] = {cross_entropy, mask, empty_mask, choice, boxes, contrast};
+    loss *const losses[] = {cross_entropy, mask, empty_mask, choice, boxes, contrast, focal};
     const float step = 1.0f / 64;
     for (size_t k = 0; k < COUNT_OF(losses); k++) {
         struct random random = random_fork(1, k);
