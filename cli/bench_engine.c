@@ -9,6 +9,7 @@
 #include "cli/model.h"
 #include "sessions/json.h"
 #include "sessions/link.h"
+#include "sessions/unknown.h"
 
 enum { MAX_IMAGES = 16 }; // spread over the clips, since the work grows with the objects in view
 
@@ -79,6 +80,7 @@ static bool run_batch(struct trial *trial, int count, struct status *status) {
             (struct engine_job){.image = &trial->images[trial->frames++ % trial->image_count],
                                 .min_score = link_min_score(&trial->options),
                                 .wanted = trial->options.classes};
+        unknown_aim(&trial->jobs[i], &trial->options, engine_info(trial->engine), true);
         trial->batch[i] = &trial->jobs[i];
     }
     engine_run(trial->engine, trial->batch, count);

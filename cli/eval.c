@@ -59,6 +59,14 @@ static void write_detection(struct buffer *out, int64_t image_id,
     buffer_fini(&counts);
 }
 
+// An unknown object belongs to the set's category of that name, or else to 0.
+static int category_of(const struct coco_set *set, const struct result_instance *instance) {
+    for (int i = 0; instance->class_id == ENGINE_UNKNOWN && i < set->category_count; i++)
+        if (strcasecmp(set->categories[i].name, instance->label) == 0)
+            return set->categories[i].id;
+    return MAX(instance->class_id, 0);
+}
+
 static bool take_result(struct evaluation *evaluation, int index, const struct result *result,
                         struct status *status) {
     const struct coco_image *image = &evaluation->set.images[index];
@@ -72,8 +80,9 @@ static bool take_result(struct evaluation *evaluation, int index, const struct r
 
     for (int i = 0; i < result->instance_count; i++) {
         const struct result_instance *instance = &result->instances[i];
-        detections[i] = (struct coco_detection){index, instance->class_id, instance->score,
-                                                (double)instance->area, instance->mask};
+        detections[i] =
+            (struct coco_detection){index, category_of(&evaluation->set, instance), instance->score,
+                                    (double)instance->area, instance->mask};
         if (evaluation->flags->out)
             write_detection(&evaluation->out, image->id, &detections[i]);
     }
@@ -167,7 +176,7 @@ static void compare_classes(const struct coco_set *set, const struct engine_info
     int differing = 0, example = 0;
     for (int i = 0; i < set->category_count; i++) {
         const struct coco_category *category = &set->categories[i];
-        bool known = false;
+        bool known = strcasecmp(category->name, OPTIONS_UNKNOWN_LABEL) == 0;
         for (int j = 0; j < model->class_count; j++)
             known |= model->classes[j].id == category->id &&
                      strcasecmp(model->classes[j].label, category->name) == 0;
@@ -228,8 +237,8 @@ static enum exit_status score_file(struct evaluation *evaluation, struct status 
 
 static bool read_call(struct evaluation *evaluation, struct status *status) {
     const struct flags *flags = evaluation->flags;
-    if (flags->every > 1 || flags->boxes)
-        return FAIL(status, STATUS_INVALID, "--every and --boxes are for sets of videos");
+    if (flags->every > 1 || flags->boxes || flags->split)
+        return FAIL(status, STATUS_INVALID, "--every, --boxes and --split are for sets of videos");
     json_t *options = evaluation->options = settings_parse(flags, status);
     if (!options)
         return false;
@@ -301,6 +310,7 @@ const struct command command_eval = {
     .examples = "  visd eval coco/annotations/instances_val2017.json\n"
                 "  visd eval my-set --adapter heads.safetensors --set size=640 --out results.json\n"
                 "  visd eval my-set --results results.json\n"
+                "  visd eval ytvis/valid.json --split classes.json --task 1\n"
                 "  visd eval MOT17/train --every 5 --replay cache --set tracker=iou\n",
     .run = run,
 };

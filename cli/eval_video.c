@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "cli/conveyor.h"
+#include "cli/eval_split.h"
 #include "cli/model.h"
 #include "cli/settings.h"
 #include "train/video_scores.h"
@@ -19,6 +20,7 @@ enum { MAX_PIXELS = 1000000000 };
 struct run {
     const struct flags *flags;
     struct video_set *set;
+    struct split split;
     struct engine *engine;
     json_t *options;
     struct labelled_video *video; // the one in hand
@@ -97,15 +99,22 @@ static bool choose_classes(struct run *run, struct status *status) {
     const struct engine_info *model = engine_info(run->engine);
     json_t *labels = json_array();
     bool ok = labels != NULL;
-    for (int i = 0; ok && i < model->class_count; i++)
-        if (video_set_class_of(run->set, model->classes[i].label) >= 0)
-            ok = json_array_append_new(labels, json_string(model->classes[i].label)) == 0;
+    for (int i = 0; ok && i < model->class_count; i++) {
+        const char *label = model->classes[i].label;
+        int class_id = video_set_class_of(run->set, label);
+        if (split_hides(&run->split, run->set, class_id))
+            log_warning("the model knows \"%s\", so it will not report that as unknown", label);
+        else if (class_id >= 0)
+            ok = json_array_append_new(labels, json_string(label)) == 0;
+    }
+    if (ok && split_hides_any(&run->split, run->set))
+        ok = json_array_append_new(labels, json_string(OPTIONS_UNKNOWN_LABEL)) == 0;
     size_t count = json_array_size(labels);
     // The masks are read from the result itself, so the reply's JSON can do without them.
     json_t *defaults = json_pack("{so ss}", "classes", labels, "mask", "none");
     if (json_object_update_missing_new(run->options, defaults) != 0 || !ok)
         return FAIL_MEMORY(status);
-    if (count > 0 && count < (size_t)run->set->catalog.category_count)
+    if (count > 0 && count < (size_t)run->set->catalog.category_count && !run->flags->split)
         log_warning("classes are paired by name, and the model has only %zu for the set's %d",
                     count, run->set->catalog.category_count);
     return count > 0 || FAIL(status, STATUS_INVALID, "the model has none of the set's classes");
@@ -178,21 +187,27 @@ static bool write_ap(struct buffer *table, const struct video_set *set, struct s
     return true;
 }
 
-static bool print_scores(const struct flags *flags, struct video_set *set, struct status *status) {
-    struct buffer table = {0};
+static bool write_scores(const struct flags *flags, struct video_set *set, struct buffer *table,
+                         struct status *status) {
     struct video_sums total = {0};
     bool ok = true;
-    write_row(&table, set, "video", NULL);
+    write_row(table, set, "video", NULL);
     for (int i = 0; ok && i < set->video_count; i++) {
         struct video_sums sums = {0};
         ok = video_score(set, &set->videos[i], flags->boxes, &sums, status) ||
              FAIL_AT(status, "video %s", set->videos[i].name);
-        write_row(&table, set, set->videos[i].name, &sums);
+        write_row(table, set, set->videos[i].name, &sums);
         video_sums_add(&total, &sums);
     }
-    write_row(&table, set, "all", &total);
-    ok = ok && (set->kind != VIDEO_SET_YTVIS || write_ap(&table, set, status)) &&
-         (!table.failed || FAIL_MEMORY(status));
+    write_row(table, set, "all", &total);
+    return ok && (set->kind != VIDEO_SET_YTVIS || write_ap(table, set, status));
+}
+
+static bool print_scores(struct run *run, struct status *status) {
+    struct buffer table = {0};
+    bool ok = (run->flags->split ? split_write_scores(&run->split, run->set, &table, status)
+                                 : write_scores(run->flags, run->set, &table, status)) &&
+              (!table.failed || FAIL_MEMORY(status));
     if (ok)
         fputs((const char *)table.data, stdout);
     buffer_fini(&table);
@@ -207,13 +222,22 @@ enum exit_status eval_videos(const struct flags *flags, struct video_set *set,
                         : "--images is for sets in JSON; this one has its images in place");
         return EXIT_WRONG_CALL;
     }
+    if (flags->task > 1 && !flags->split) {
+        FAIL(status, STATUS_INVALID, "--task needs --split");
+        return EXIT_WRONG_CALL;
+    }
     if (flags->results && !video_set_load_results(set, flags->results, status))
         return EXIT_FAILED;
     video_set_thin(set, (int)flags->every);
 
     struct run run = {.flags = flags, .set = set};
-    enum exit_status outcome = flags->results ? EXIT_DONE : track_videos(&run, status);
+    enum exit_status outcome = EXIT_FAILED;
+    if (!flags->split || split_load(&run.split, set, flags->split, (int)flags->task, status))
+        outcome = flags->results ? EXIT_DONE : track_videos(&run, status);
     engine_destroy(run.engine);
     json_decref(run.options);
-    return outcome == EXIT_DONE && !print_scores(flags, set, status) ? EXIT_FAILED : outcome;
+    if (outcome == EXIT_DONE && !print_scores(&run, status))
+        outcome = EXIT_FAILED;
+    split_fini(&run.split);
+    return outcome;
 }

@@ -75,8 +75,8 @@ struct flags {
     double learning_rate, false_negatives, false_positives;
 
     // eval
-    const char *results;
-    int64_t every;
+    const char *results, *split;
+    int64_t every, task;
     bool boxes;
 
     // bench

@@ -210,8 +210,9 @@ static void count_objects(const struct coco_set *set, enum size_range range, int
     for (int i = 0; i < set->image_count; i++) {
         for (int j = 0; j < set->images[i].annotation_count; j++) {
             const struct coco_annotation *annotation = &set->images[i].annotations[j];
-            if (!is_excused(annotation, range))
-                by_category[coco_set_find_category(set, annotation->category_id)]++;
+            int category = coco_set_find_category(set, annotation->category_id);
+            if (category >= 0 && !is_excused(annotation, range))
+                by_category[category]++;
         }
     }
 }
