@@ -67,6 +67,13 @@ struct tensor *tensors_add(struct tensors *tensors, const char *name, int rank, 
     return tensor->data ? tensor : NULL;
 }
 
+struct tensor *tensors_add_copy(struct tensors *tensors, const struct tensor *source) {
+    struct tensor *copy = tensors_add(tensors, source->name, source->rank, source->dims);
+    if (copy)
+        memcpy(copy->data, source->data, source->count * sizeof(float));
+    return copy;
+}
+
 struct tensor *tensors_add_view(struct tensors *tensors, const char *name, int rank,
                                 const int *dims, float *data) {
     struct tensor *tensor = insert(tensors, name, rank, dims);

@@ -40,6 +40,7 @@ void tensors_fini(struct tensors *tensors);
 struct tensor *tensors_find(const struct tensors *tensors, const char *name);
 // Adds a tensor of zeros. NULL when out of memory.
 struct tensor *tensors_add(struct tensors *tensors, const char *name, int rank, const int *dims);
+struct tensor *tensors_add_copy(struct tensors *tensors, const struct tensor *source);
 // Adds another name for values that outlive the set, or are its own.
 struct tensor *tensors_add_view(struct tensors *tensors, const char *name, int rank,
                                 const int *dims, float *data);

@@ -10,7 +10,9 @@
 
 enum { USES_OF_A_CLIP = 12, MAX_KEPT_PIXELS = 1000 * 448 * 448 };
 
-static const struct tutor *const tutors[] = {&detr_tutor};
+static const size_t MAX_KEPT_BYTES = (size_t)2 << 30;
+
+static const struct tutor *const tutors[] = {&detr_tutor, &mask2former_tutor};
 
 // A clip whose pictures have been replaced by what the frozen layers made of them.
 struct example {
@@ -268,8 +270,13 @@ static bool begin(void *context, struct classroom *classroom, struct status *sta
                                   .uses = USES_OF_A_CLIP,
                                   .most = MAX_KEPT_PIXELS / (config->side * config->side)};
     const struct program *program = NULL;
-    bool ok = clips_check(classroom, status) && shelf_init(&state->clips, config, status) &&
+    bool ok = clips_check(classroom, status) &&
               (program = state->tutor->begin(state->tutor_state, classroom, status));
+    if (ok && state->tutor->memo_bytes) {
+        size_t clip_bytes = CLIP_FRAMES * state->tutor->memo_bytes(state->tutor_state);
+        state->clips.most = (int)MIN(MAX_KEPT_BYTES / clip_bytes, (size_t)state->clips.most);
+    }
+    ok = ok && shelf_init(&state->clips, config, status);
     for (int i = 0; ok && i < config->batch; i++)
         ok = pupil_init(&state->pupils[i], &classroom->model, program, status);
     return ok;

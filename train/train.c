@@ -93,15 +93,8 @@ static bool start_from(struct model *model, const char *path, struct status *sta
     struct tensors given = model->adapter;
     model->adapter = (struct tensors){0};
     bool ok = true;
-    for (int i = 0; ok && i < given.count; i++) {
-        const struct tensor *source = given.items[i];
-        if (!source->data)
-            continue;
-        struct tensor *copy =
-            tensors_add(&model->adapter, source->name, source->rank, source->dims);
-        if ((ok = copy != NULL))
-            memcpy(copy->data, source->data, source->count * sizeof(float));
-    }
+    for (int i = 0; ok && i < given.count; i++)
+        ok = !given.items[i]->data || tensors_add_copy(&model->adapter, given.items[i]);
     model->adapter.metadata = json_incref(given.metadata);
     tensors_fini(&given);
     return ok || FAIL_MEMORY(status);
@@ -143,6 +136,14 @@ static bool resume_if_stopped(struct trainer *trainer, struct status *status) {
     return cpu_reload_weights(trainer->classroom.cpu, status);
 }
 
+// All but tracks make up for what a base lacks.
+static bool check_base(const struct trainer *trainer, struct status *status) {
+    const struct family *family = trainer->classroom.model.family;
+    return family->needs_adapter || trainer->config->part == TRAIN_TRACKS ||
+           FAIL(status, STATUS_UNSUPPORTED, "a %s model does not learn %s; use --learn tracks",
+                family->model_type, parts[trainer->config->part].name);
+}
+
 static bool prepare(struct trainer *trainer, struct status *status) {
     const struct engine_config *engine = &trainer->config->engine;
     struct classroom *classroom = &trainer->classroom;
@@ -152,7 +153,7 @@ static bool prepare(struct trainer *trainer, struct status *status) {
     struct model *model = &classroom->model;
     bool from_scratch = trainer->course->from_scratch && !engine->adapter_path;
     return check_images(trainer, status) && check_output(trainer, status) &&
-           model_load_base(model, engine->model_folder, status) &&
+           model_load_base(model, engine->model_folder, status) && check_base(trainer, status) &&
            model_set_precision(model, engine->precision, status) &&
            (from_scratch || start_from(model, engine->adapter_path, status)) &&
            write_recipe(trainer, status) && (classroom->cpu = cpu_create(status)) &&

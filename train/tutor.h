@@ -51,6 +51,8 @@ struct tutor {
     // Returns the program that is trained, which stays the tutor's; or NULL.
     const struct program *(*begin)(void *state, struct classroom *classroom, struct status *status);
     void (*end)(void *state);
+    // Of what `study` returns. NULL where that is small beside the frame's pixels.
+    size_t (*memo_bytes)(const void *state);
 
     // The rest run on any thread.
 
@@ -65,4 +67,4 @@ struct tutor {
     bool (*correct)(const void *state, struct desk *desk, bool *learnt, struct status *status);
 };
 
-extern const struct tutor detr_tutor;
+extern const struct tutor detr_tutor, mask2former_tutor;

@@ -4,7 +4,10 @@
 
 #include "engine/models/swin.h"
 
-enum { MASK2FORMER_LEVELS = 3 }; // of strides 32, 16 and 8
+enum {
+    MASK2FORMER_LEVELS = 3, // of strides 32, 16 and 8
+    MASK2FORMER_STRIDE = 4, // of the masks
+};
 
 struct mask2former_config {
     bool has_resnet;      // or else Swin
@@ -20,7 +23,7 @@ struct mask2former_config {
 // What the pixel decoder leaves for the queries.
 struct mask2former_memory {
     struct node *keys[MASK2FORMER_LEVELS], *values[MASK2FORMER_LEVELS];
-    struct node *mask_features;              // of stride 4
+    struct node *mask_features;
     struct node *shrunk[MASK2FORMER_LEVELS]; // the same at each level's size
 };
 

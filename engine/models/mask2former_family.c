@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LEVELS = MASK2FORMER_LEVELS, STRIDE = 4 };
+enum { LEVELS = MASK2FORMER_LEVELS, STRIDE = MASK2FORMER_STRIDE };
 
 static bool configure(struct model *model, struct status *status) {
     struct mask2former_config *config = model->own;
@@ -23,7 +23,6 @@ static bool take_base(struct model *model, struct status *status) {
 
 static void encode(struct model *model, struct graph *graph, struct node *image,
                    bool for_training) {
-    (void)for_training;
     struct scope base = model_base_scope(model, graph);
     struct node *stages[SWIN_STAGES];
     mask2former_backbone(&base, model->own, image, stages);
@@ -31,7 +30,9 @@ static void encode(struct model *model, struct graph *graph, struct node *image,
     graph_output_all(graph, PORT_LEVEL_KEYS, memory.keys, LEVELS);
     graph_output_all(graph, PORT_LEVEL_VALUES, memory.values, LEVELS);
     graph_output_all(graph, PORT_SHRUNK_FEATURES, memory.shrunk, LEVELS);
-    graph_output(graph, PORT_MASK_FEATURES, memory.mask_features);
+    graph_output(graph, PORT_MASK_FEATURES,
+                 for_training ? graph_cast(graph, memory.mask_features, TYPE_F32)
+                              : memory.mask_features);
 }
 
 struct scope mask2former_decoder_scope(struct model *model, struct graph *graph) {
@@ -40,7 +41,7 @@ struct scope mask2former_decoder_scope(struct model *model, struct graph *graph)
 }
 
 struct node *mask2former_decoder(struct model *model, struct graph *graph,
-                                 const struct graph *encode, int slots, struct node **layers) {
+                                 const struct graph *encode, int slots, struct node **all) {
     const struct mask2former_config *config = model->own;
     struct scope decoder = mask2former_decoder_scope(model, graph);
     struct mask2former_memory memory = {0};
@@ -55,10 +56,12 @@ struct node *mask2former_decoder(struct model *model, struct graph *graph,
                              (struct shape){1, 1, 1, config->queries + slots});
     }
     struct mask2former_queries queries = mask2former_begin(&decoder, config, tracks, blanks);
+    if (all)
+        *all = queries.values;
     for (int i = 0; i < config->decoder.layers; i++) {
-        if (layers)
-            layers[i] = queries.values;
         mask2former_refine(&decoder, config, &memory, i, &queries);
+        if (all)
+            *all = graph_concat(graph, *all, queries.values);
     }
     return queries.values;
 }

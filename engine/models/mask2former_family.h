@@ -17,8 +17,8 @@ enum {
 extern const struct family mask2former_family;
 
 // Adds the decoder to a graph, with its inputs at their ports. Returns the last layer's queries.
-// `layers` is NULL, or gets those before each layer.
+// `all` is NULL, or gets the first ones and then each layer's, as one sequence.
 struct node *mask2former_decoder(struct model *model, struct graph *graph,
-                                 const struct graph *encode, int slots, struct node **layers);
+                                 const struct graph *encode, int slots, struct node **all);
 // Where the decoder's weights are: in the adapter, if there is one.
 struct scope mask2former_decoder_scope(struct model *model, struct graph *graph);
