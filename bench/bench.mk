@@ -15,6 +15,11 @@ PEER_CACHE ?= $(BUILD)/peer-cache
 bench: $(BUILD)/visd $(PEERS)/installed
 	BUILD=$(BUILD) $(PEERS)/bin/python bench/speed.py --cache "$(PEER_CACHE)" $(ARGS)
 
+.PHONY: bench-mask2former
+bench-mask2former: $(BUILD)/visd $(PEERS)/installed
+	BUILD=$(BUILD) PYTHONPATH=tests $(PEERS)/bin/python bench/speed_mask2former.py \
+		--cache "$(PEER_CACHE)" $(ARGS)
+
 accuracy: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/accuracy.py \
 		"$(or $(DATASET),$(error name a COCO set: make accuracy DATASET=DIR))" $(ARGS)

@@ -36,6 +36,8 @@ def load_transformers(folder: Path) -> Any:
     torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if transformers.AutoConfig.from_pretrained(folder).model_type == "mask2former":
+        return transformers.Mask2FormerForUniversalSegmentation.from_pretrained(folder).eval()
     return transformers.DetrForObjectDetection.from_pretrained(folder).eval()
 
 
