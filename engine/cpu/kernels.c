@@ -110,6 +110,15 @@ static void multiply_words(int32_t *sums, ptrdiff_t step, const int16_t *rows, i
     }
 }
 
+static void multiply_floats(float *sums, ptrdiff_t step, const float *rows, int row_count,
+                            const float *panel, int depth) {
+    for (ptrdiff_t i = 0; i < row_count; i++) {
+        memset(sums + i * step, 0, WORD_PANEL * sizeof(float));
+        for (ptrdiff_t k = 0; k < depth; k++)
+            add_scaled(sums + i * step, panel + k * WORD_PANEL, rows[i * depth + k], WORD_PANEL);
+    }
+}
+
 #ifdef __x86_64__
 static bool has_isa(dnnl_cpu_isa_t wanted) {
     return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
@@ -143,6 +152,7 @@ struct kernels kernels_for(enum isa isa) {
                               .attend_gradient = attend_gradient,
                               .product = product,
                               .multiply_words = multiply_words,
+                              .multiply_floats = multiply_floats,
                               .sample = sample};
     fill_with_loops(&kernels);
 #ifdef __x86_64__

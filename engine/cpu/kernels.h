@@ -112,6 +112,12 @@ struct kernels {
     // even, and `panel` goes by pair of depths, then by column.
     void (*multiply_words)(int32_t *sums, ptrdiff_t step, const int16_t *rows, int row_count,
                            const int16_t *panel, int depth);
+    // The same three in fp32. A tile's positions are packed, and `panel` goes by depth.
+    void (*winograd_enter_floats)(float *points, ptrdiff_t step, const float *tile, int channels);
+    void (*winograd_leave_floats)(float *results, const float *sums, ptrdiff_t step,
+                                  const float *bias, int channels);
+    void (*multiply_floats)(float *sums, ptrdiff_t step, const float *rows, int row_count,
+                            const float *panel, int depth);
 
     void (*attend)(const struct attention *attention);
     void (*attend_bf16)(const struct attention *attention); // free to round what it multiplies

@@ -18,6 +18,7 @@ void kernels_fill_avx2(struct kernels *kernels) {
     kernels->attend = kernels->attend_bf16 = attend;
     kernels->product = product;
     kernels->multiply_words = multiply_words;
+    kernels->multiply_floats = multiply_floats;
     kernels->sample = sample;
     kernels->attend_gradient = attend_gradient;
 }

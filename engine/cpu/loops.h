@@ -206,5 +206,7 @@ static void fill_with_loops(struct kernels *kernels) {
     kernels->gather = gather;
     kernels->scatter = scatter;
     kernels->winograd_enter = winograd_enter;
+    kernels->winograd_enter_floats = winograd_enter_floats;
+    kernels->winograd_leave_floats = winograd_leave_floats;
     kernels->winograd_leave = winograd_leave;
 }

@@ -1,12 +1,13 @@
 // 3x3 convolutions of bytes by Winograd's F(4, 3), in 16 bits. AVX2 without VNNI multiplies words
 // as fast as it does bytes, so there a quarter of the products takes about a third of the time.
+// Wide convolutions in fp32 take the same way, in floats.
 #pragma once
 
 #include <sys/queue.h>
 
 #include "engine/cpu/operators.h"
 
-// A transformed kernel. It is eight times the size of one in bytes, so programs share it.
+// A transformed kernel. It is several times the size of a plain one, so programs share it.
 struct winograd;
 LIST_HEAD(winograd_list, winograd);
 

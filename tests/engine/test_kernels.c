@@ -259,6 +259,25 @@ static void call_multiply_words(const struct call *call) {
                                  bytes(call->trial, READ, 2 * depth * WORD_PANEL), (int)depth);
 }
 
+static void call_winograd_floats(const struct call *call) {
+    bool enter = call->place == offsetof(struct kernels, winograd_enter_floats);
+    int channels = (int)(enter ? call->size : MIN(call->size, WINOGRAD_MAX_LEAVING));
+    size_t count = (size_t)channels * WINOGRAD_SIDE * WINOGRAD_SIDE;
+    float *in = floats(call->trial, READ, count), *out = floats(call->trial, WRITTEN, count);
+    if (enter)
+        call->kernels.winograd_enter_floats(out, channels, in, channels);
+    else
+        call->kernels.winograd_leave_floats(out, in, channels, in, channels);
+}
+
+static void call_multiply_floats(const struct call *call) {
+    const size_t rows = 2UL * WORD_ROWS, depth = call->size;
+    float *sums = floats(call->trial, WRITTEN, rows * WORD_PANEL);
+    const float *values = floats(call->trial, READ, rows * depth);
+    call->kernels.multiply_floats(sums, WORD_PANEL, values, (int)rows,
+                                  floats(call->trial, READ, depth * WORD_PANEL), (int)depth);
+}
+
 #define KERNEL(name) #name, offsetof(struct kernels, name)
 
 static const struct row {
@@ -291,6 +310,9 @@ static const struct row {
     {KERNEL(scatter), call_filter, 5e-6f},
     {KERNEL(winograd_enter), call_winograd_enter, 0},
     {KERNEL(winograd_leave), call_winograd_leave, 1e-3f},
+    {KERNEL(winograd_enter_floats), call_winograd_floats, 1e-4f},
+    {KERNEL(winograd_leave_floats), call_winograd_floats, 1e-4f},
+    {KERNEL(multiply_floats), call_multiply_floats, 1e-4f},
     {KERNEL(multiply_words), call_multiply_words, 0},
     {KERNEL(attend), call_attend_by_queries, 2e-5f},
     {KERNEL(attend), call_attend_by_keys, 2e-5f},

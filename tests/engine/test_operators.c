@@ -357,6 +357,19 @@ Test(operators, convolve_bytes_3x3) {
     }
 }
 
+// The same for a kernel that is never trained, in fp32.
+Test(operators, convolve_floats_3x3) {
+    struct bench bench = {.graph = graph_create(TYPE_F32), .random = {4}};
+    struct node *x = values(&bench, (struct shape){2, 13, 18, 70});
+    struct tensor frozen = *weight(&bench, (struct shape){64, 70, 3, 3})->weight;
+    frozen.writable = false;
+    struct node *kernel = graph_weight(bench.graph, &frozen), *bias = vector(&bench, 64);
+    graph_output(bench.graph, OUTPUT,
+                 graph_conv(bench.graph, x, kernel, bias, vector(&bench, 64), 1));
+    plain_graph_check(bench.graph, 2e-5, "frozen");
+    tensors_fini(&bench.weights);
+}
+
 Test(operators, report_the_first_shapes_that_do_not_fit) {
     struct bench bench = {.graph = graph_create(TYPE_F32)};
     struct node *x = values(&bench, SMALL), *y = values(&bench, (struct shape){1, 5, 1, 19});
