@@ -65,8 +65,9 @@ struct key_limits keys_limits(const struct keys *keys, const char *name, struct 
 
 // ---- Reading ----
 
+// A limit that stands where the key should is no key, however long it is.
 static bool check_secret(const char *secret, struct status *status) {
-    size_t length = strlen(secret);
+    size_t length = secret && strncasecmp(secret, "max_", 4) != 0 ? strlen(secret) : 0;
     if (length < KEY_MIN_LENGTH || length > KEY_MAX_LENGTH)
         return FAIL(status, STATUS_INVALID,
                     "a line is a name and then a key of %d to %d characters; `openssl rand -hex "
@@ -129,15 +130,12 @@ static char *next_word(char **rest) {
     return NULL;
 }
 
-// A key with no name has the sessions that were made while there were no keys.
+// One word alone is never a key, or a name whose key is missing would become one that all can
+// guess.
 static bool read_line(struct keys *keys, char *line, struct status *status) {
     const char *name = next_word(&line), *secret = name ? next_word(&line) : NULL;
     if (!name || (secret && strcasecmp(name, "name") == 0 && strcasecmp(secret, "key") == 0))
         return true;
-    if (!secret) {
-        secret = name;
-        name = SERVICE_DEFAULT_OWNER;
-    }
     if (!service_is_id(name))
         return FAIL(status, STATUS_INVALID,
                     "a name is 1 to %d letters, digits, dots, underscores and hyphens",

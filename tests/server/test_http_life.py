@@ -1,5 +1,6 @@
 """Starting, stopping and crashing."""
 
+import json
 import signal
 import socket
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ from serving import (
     serve,
     wait_for,
 )
+from websockets.sync.client import connect
 
 from conftest import Program
 
@@ -128,6 +130,9 @@ def test_it_serves_on_while_a_balancer_learns_of_the_stop(blobs: Program) -> Non
         daemon.create("a")
         response = daemon.send("a", person())
         assert (ids(ok(response)), response.headers["Connection"]) == ([1], "close")
+        with connect(f"{daemon.url.replace('http', 'ws')}/v1/sessions/a/ws", proxy=None) as link:
+            link.send(person())
+            assert json.loads(link.recv())["frame"] == 1
 
 
 def test_stopping_has_a_deadline(blobs: Program, tmp_path: Path) -> None:

@@ -34,9 +34,9 @@ def who(daemon: Daemon, key: str) -> tuple[str, bool]:
 def test_the_file_as_people_save_it(blobs: Program, tmp_path: Path) -> None:
     with serve_keyed(blobs, tmp_path) as daemon:
         for lines in (
-            f"\ufeff# ours\r\n\r\n  bob\t{NEW}  Read-Only # for the wall\r\n{BOB}",
-            f'Name,Key,Access\r\n"bob","{NEW}","read-only"\r\n,,\r\n{BOB},,\r\n',
-            f"bob;{NEW};read-only\r{BOB}\r",
+            f"\ufeff# ours\r\n\r\n  bob\t{NEW}  Read-Only # for the wall\r\ndefault {BOB}",
+            f'Name,Key,Access\r\n"bob","{NEW}","read-only"\r\n,,\r\ndefault,{BOB},\r\n',
+            f"bob;{NEW};read-only\rdefault;{BOB}\r",
             f"bob:{NEW}:read-only\ndefault: {BOB}\n",
         ):
             reload(daemon, tmp_path, lines)
@@ -54,6 +54,8 @@ def test_the_file_as_people_save_it(blobs: Program, tmp_path: Path) -> None:
     ("line", "cause"),
     [
         ("bob short", "16 to 256"),
+        ("a-long-name-and-no-key ", "16 to 256"),
+        ("bob max_sessions=100000", "16 to 256"),
         (f"{BOB} bob", "16 to 256"),
         (f"b/b {BOB}", "a name is"),
         (f"bob {BOB}é", "ASCII"),
@@ -160,7 +162,7 @@ def test_a_token_made_without_keys_opens_nothing(blobs: Program, tmp_path: Path)
         daemon.create("a")
         token = make_token(daemon, "a")
         ok(daemon.send("a", person(), token=token))
-    with serve_keyed(blobs, tmp_path, *store, lines=ANN) as daemon:
+    with serve_keyed(blobs, tmp_path, *store, lines=f"default {ANN}") as daemon:
         problem(daemon.get("/v1/sessions/a", token=token), 401, "unauthorized")
         assert ok(daemon.using(ANN).get("/v1/sessions/a"))["frames"] == 1
 
