@@ -25,7 +25,8 @@ def test_every_kind_of_request_passes_through_nginx(blobs: Program, tmp_path: Pa
         problem(refused, 401, "unauthorized")
         assert refused.headers["X-Request-Id"] in daemon.log()
         ann = front.using(ANN)
-        ok(ann.request("PUT", "/v1/sessions/a", headers={"Origin": front.url}), 201)
+        own_page = {"Origin": front.url}
+        ok(ann.request("PUT", "/v1/sessions/a", json={"size": 96}, headers=own_page), 201)
         token = make_token(ann, "a")
         address = f"{front.url.replace('http', 'ws')}/v1/sessions/a/ws?token={token}"
         with listen(ann, "a", types="frame") as feed, connect(address, proxy=None) as socket:
