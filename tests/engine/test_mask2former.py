@@ -23,7 +23,7 @@ from random_mask2former import (
 )
 from tiny_model import Tensors
 
-TOLERANCE = 1e-4
+TOLERANCE, INSTANCE_TOLERANCE = 1e-4, 2e-3  # rounding can move a pixel into a mask
 BLOCK = f"{BACKBONE}.encoder.layers.0.blocks.1"
 TABLE = f"{BLOCK}.attention.self.relative_position_bias_table"
 OFFSETS = f"{PIXELS}.encoder.layers.1.self_attn.sampling_offsets.bias"
@@ -51,6 +51,7 @@ def off_stages(got: Arrays, case: str = "swin") -> set[str]:
     errors = {name: abs(got[name] - x) for name, x in wanted.items()}
     if any(side % 4 for side in CASES[case].size):
         errors["instances"] = errors["instances"][:, :-1]
+    errors["instances"] *= TOLERANCE / INSTANCE_TOLERANCE
     return {name for name, error in errors.items() if not error.max() <= TOLERANCE}
 
 
@@ -111,11 +112,16 @@ def test_every_tracker_follows_a_still_scene(visd: Program, tmp_path: Path, trac
     assert first & last
 
 
-def test_a_full_batch_changes_no_bit(home_env: dict[str, str], tmp_path: Path) -> None:
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_full_batch_changes_no_bit(
+    home_env: dict[str, str], tmp_path: Path, precision: str
+) -> None:
+    if precision == "bf16" and "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU has no bf16")
     folder = Mask2Former(SMALL).save(tmp_path / "model")
     CASES["swin"].picture().resize((320, 224)).save(tmp_path / "frame.png")
     program = Program(BUILD / "batch-outputs", home_env)
-    lines = program.run(folder, tmp_path / "frame.png", "fp32").stdout.splitlines()
+    lines = program.run(folder, tmp_path / "frame.png", precision).stdout.splitlines()
     assert lines[:2] == lines[2:]
     assert lines[0] != lines[1]
 

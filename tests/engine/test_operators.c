@@ -256,11 +256,17 @@ static void check_all(enum type type, double tolerance) {
         if (cases[i].has_gradient)
             gradient_append(bench.graph, &(struct gradient_seed){OUTPUT, BY_OUTPUT}, 1,
                             &bench.weights, BY_WEIGHTS);
-        for (int k = 0; k < bench.graph->count; k++)
+        bool runs = true; // our own operators store bf16 on any CPU, and oneDNN does not
+        for (int k = 0; k < bench.graph->count; k++) {
             seen[bench.graph->nodes[k]->op] = true;
+            runs &= bench.graph->nodes[k]->op != OP_CONV || type == TYPE_F32 || cpu_has_bf16();
+        }
         char name[64];
         snprintf(name, sizeof name, "case %zu (%s)", i, cases[i].name);
-        plain_graph_check(bench.graph, tolerance, name);
+        if (runs)
+            plain_graph_check(bench.graph, tolerance, name);
+        else
+            graph_destroy(bench.graph);
         tensors_fini(&bench.weights);
     }
     for (int op = 0; op < OP_COUNT; op++)
@@ -273,8 +279,6 @@ Test(operators, match_their_definitions_in_fp32) {
 }
 
 Test(operators, match_their_definitions_in_bf16) {
-    if (!cpu_has_bf16())
-        cr_skip_test("this CPU has no bf16");
     check_all(TYPE_BF16, 0.01);
 }
 
