@@ -45,6 +45,13 @@ static uint64_t seed_for(const struct trainer *trainer, enum stream stream) {
     return random_fork(trainer->config->seed, stream).state;
 }
 
+// New layers want a high rate, and a published decoder ROVIS's far lower one.
+static float peak_rate(const struct trainer *trainer) {
+    if (trainer->config->learning_rate > 0)
+        return trainer->config->learning_rate;
+    return trainer->classroom.model.family->needs_adapter ? 0.002f : 2.5e-5f;
+}
+
 static bool hold_back(struct classroom *classroom, struct status *status) {
     int count = classroom->config->set->image_count;
     if (!(classroom->held_back = calloc(count + 1, sizeof(bool))))
@@ -121,7 +128,7 @@ static bool write_recipe(struct trainer *trainer, struct status *status) {
     snprintf(trainer->recipe, sizeof trainer->recipe,
              "--steps %" PRId64 " --batch %d --size %d --learning-rate %g --seed %" PRIu64
              " --learn %s%s on %" PRId64 " images with %" PRId64 " objects, base %s%s%s",
-             config->steps, config->batch, config->side, config->learning_rate, config->seed,
+             config->steps, config->batch, config->side, peak_rate(trainer), config->seed,
              parts[config->part].name, own, images, objects, model->base_hash,
              heads[0] ? ", heads " : "", heads);
     return true;
@@ -169,7 +176,7 @@ static bool take_step(struct trainer *trainer, struct status *status) {
     int64_t step = trainer->adamw.steps;
     struct random random = random_fork(seed_for(trainer, STREAM_STEPS), step);
     float *const *gradients = trainer->course->step(trainer->state, step, &random, status);
-    float rate = config->learning_rate * adamw_schedule(step, config->steps);
+    float rate = peak_rate(trainer) * adamw_schedule(step, config->steps);
     return gradients && adamw_step(&trainer->adamw, gradients, rate, status) &&
            cpu_reload_weights(trainer->classroom.cpu, status);
 }

@@ -19,9 +19,9 @@ struct train_config {
     const struct video_set *videos;
     const char *out_path; // the checkpoint is this and ".checkpoint"; one found there is resumed
     int64_t steps;
-    int batch; // examples a step
-    int side;  // of a view, in pixels
-    float learning_rate;
+    int batch;                              // examples a step
+    int side;                               // of a view, in pixels
+    float learning_rate;                    // 0 for what suits the model
     float false_negatives, false_positives; // the chance of each, for each track
     unsigned unknown_parts;                 // of enum unknown_part
     uint64_t seed;

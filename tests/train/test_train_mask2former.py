@@ -125,6 +125,7 @@ def test_all_of_the_decoder_learns_whatever_the_threads(school: School, tmp_path
     assert all(name.startswith((QUERIES, "class_predictor")) for name in adapter)
     # Softmax ignores what all keys share, and a bias does not decay.
     shared = [name for name in adapter.keys() & base.keys() if not name.endswith("k_proj.bias")]
+    assert "--learning-rate 2.5e-05" in Tensors.load(tmp_path / "1").notes["recipe.tracks"]
     assert len(shared) > 30
     assert not [name for name in shared if np.array_equal(adapter[name], base[name])]
 
