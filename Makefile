@@ -53,7 +53,7 @@ clean:
 # ---- Building ----
 
 PACKAGES := libmicrohttpd libuv jansson libjpeg spng libwebp libwebpdemux libexif libavformat \
-	libavcodec libavutil libswscale libcurl sqlite3 cairo
+	libavcodec libavutil libswscale libcurl sqlite3 hiredis cairo
 VISD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fno-math-errno -fopenmp -pthread \
 	$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -ldnnl -lwslay -fopenmp -pthread -lm
@@ -79,6 +79,7 @@ $(BUILD)/obj/%.o: %.c
 
 # The compiler does not list what the assembler embeds.
 $(BUILD)/obj/engine/models/built_in.o: $(wildcard models/*.safetensors)
+$(BUILD)/obj/sessions/store_redis.o: sessions/store_redis.lua
 $(BUILD)/obj/server/handle_web.o: $(call find,server/web,*.*)
 
 $(BUILD)/libvisd.a: $(call objects,$(call find,$(LIBRARY),*.c))

@@ -30,8 +30,9 @@ const struct flag flag_table[] = {
      .help = "a name that clients may use besides localhost, such as a proxy's; may be repeated"},
     {"cors-origin", "ORIGIN", FIELD(LIST, cors_origin), COMMAND_SERVE,
      .help = "a site whose pages may use the API, such as https://example.com; may be repeated"},
-    {"state", "DIR|memory", FIELD(TEXT, state), COMMAND_SERVE,
-     .help = "where sessions are kept (default: visd in $XDG_STATE_HOME or ~/.local/state)"},
+    {"state", "DIR|URL|memory", FIELD(TEXT, state), COMMAND_SERVE,
+     .help = "where sessions are kept: a folder (default: visd in $XDG_STATE_HOME or "
+             "~/.local/state), or redis://[:PASSWORD@]HOST[:PORT][/DB] for replicas"},
     {"webhook", "URL", FIELD(TEXT, webhook), COMMAND_SERVE,
      .help = "posts every event but `frame` to this URL"},
     {"cameras", "FILE", FIELD(TEXT, cameras_file), COMMAND_SERVE,

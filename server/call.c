@@ -63,10 +63,7 @@ void *call_allocate(const struct call *call, size_t size) {
 }
 
 struct store_key call_key(const struct call *call) {
-    struct store_key key;
-    snprintf(key.owner, sizeof key.owner, "%s", call->owner);
-    snprintf(key.id, sizeof key.id, "%s", call->id);
-    return key;
+    return store_key_of(call->owner, call->id);
 }
 
 struct problem problem_of_reply(const struct reply *reply) {

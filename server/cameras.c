@@ -2,6 +2,9 @@
 // a time, and takes the camera's newest when that is answered. So the cameras get equal turns at
 // the engine, nothing queues, and a frame that the engine has no time for is never converted.
 //
+// Every replica has a feed for every source, and the one that holds its lease has the camera. The
+// lease's note is the camera's state, so any replica can tell that.
+//
 // The cameras file is applied as a client would apply it, by PUT and DELETE.
 #include "server/cameras.h"
 
@@ -15,6 +18,7 @@
 #include "proto/camera.h"
 #include "server/cameras_file.h"
 #include "server/problem.h"
+#include "sessions/lease.h"
 
 struct feed {
     struct cameras *cameras;
@@ -23,7 +27,12 @@ struct feed {
     char url[URL_SIZE]; // what the session asks for; empty for nothing
     struct camera_pace pace;
     bool promised;         // a PUT with a source is being committed
-    struct status refusal; // why `url` has no camera, if it is not to get one
+    struct status refusal; // why this process may not read `url`, if so
+    bool refusal_is_told;
+
+    struct lease *lease; // while there is a `url`
+    enum { LEASE_UNHEARD, LEASE_OURS, LEASE_NOT_OURS } claim;
+    json_t *elsewhere; // the camera's state, if another process reads it
 
     uv_async_t wake;
     struct camera *camera;
@@ -48,7 +57,6 @@ struct cameras {
 };
 
 static void advance(struct feed *feed);
-static void follow(struct feed *feed, const struct options *options);
 
 // ---- One camera ----
 
@@ -95,8 +103,6 @@ static void finish_frame(struct feed *feed) {
 static void on_tracked(struct reply *reply, void *context) {
     struct feed *feed = context;
     feed->outcome = reply->status;
-    if (reply->status.code == STATUS_NOT_FOUND && !feed->outdated) // another process deleted it
-        follow(feed, NULL);
     finish_frame(feed);
 }
 
@@ -143,7 +149,9 @@ static void start_camera(struct feed *feed) {
         .wake = wake,
         .context = feed};
     feed->camera = camera_create(&config, &feed->refusal);
-    if (!feed->camera)
+    if (feed->camera)
+        publish(feed, (struct camera_report){.state = CAMERA_CONNECTING});
+    else
         log_error("session \"%s\": %s", feed->id, feed->refusal.detail);
 }
 
@@ -165,7 +173,7 @@ static void advance(struct feed *feed) {
         uv_close((uv_handle_t *)&feed->wake, release);
         return;
     }
-    if (!feed->camera && feed->url[0] && feed->refusal.code == STATUS_OK)
+    if (!feed->camera && feed->claim == LEASE_OURS && feed->refusal.code == STATUS_OK)
         start_camera(feed);
     if (!feed->camera)
         return;
@@ -215,7 +223,8 @@ static struct feed *add_feed(struct cameras *cameras, const char *owner, const c
 }
 
 static bool takes_a_place(const struct feed *feed) {
-    return feed && (feed->camera || feed->promised);
+    bool may_start = feed && feed->lease && feed->claim != LEASE_NOT_OURS && !feed->refusal.code;
+    return may_start || (feed && (feed->camera || feed->promised));
 }
 
 // Those that have a thread or are about to, apart from the file's and those listed in `except`.
@@ -255,6 +264,62 @@ static bool check_source(const struct cameras *cameras, const char *owner, const
                 cameras->config.max_count);
 }
 
+static void stop_camera(struct feed *feed, bool publishes) {
+    if (!feed->camera || feed->outdated)
+        return;
+    struct camera_report last = camera_report(feed->camera);
+    if (publishes)
+        publish(feed, (struct camera_report){.state = CAMERA_ENDED,
+                                             .frames_read = last.frames_read,
+                                             .frames_dropped = last.frames_dropped});
+    camera_stop(feed->camera);
+    feed->outdated = true;
+}
+
+// A camera that is running goes on. For any other, a place may have come free, or been taken.
+static bool may_read(void *context) {
+    struct feed *feed = context;
+    struct status refusal = {STATUS_OK};
+    if (!feed->camera || feed->outdated)
+        check_source(feed->cameras, feed->owner, feed->id, feed->url, &refusal);
+    feed->refusal = refusal;
+    feed->refusal_is_told &= refusal.code != STATUS_OK;
+    return refusal.code == STATUS_OK;
+}
+
+static void write_note(struct buffer *note, void *context) {
+    struct camera_report report = current_report(context);
+    struct status no_memory;
+    json_write(describe(context, &report), note, &no_memory);
+}
+
+static void on_lease(const struct lease_news *news, void *context) {
+    struct feed *feed = context;
+    bool is_elsewhere = news->status.code == STATUS_CONFLICT;
+    json_decref(feed->elsewhere);
+    feed->elsewhere = is_elsewhere ? json_loads(news->note, 0, NULL) : NULL;
+    if (feed->claim == LEASE_OURS && !news->held && feed->camera)
+        log_warning("session \"%s\" has lost the lease on its camera", feed->id);
+    if (!news->held)
+        stop_camera(feed, false);
+    else
+        may_read(feed);
+    feed->claim = news->held ? LEASE_OURS : LEASE_NOT_OURS;
+    if (news->status.code == STATUS_OK && feed->refusal.code && !feed->refusal_is_told) {
+        feed->refusal_is_told = true;
+        log_warning("session \"%s\" has no camera: %s", feed->id, feed->refusal.detail);
+        publish(feed, current_report(feed));
+    }
+    advance(feed);
+}
+
+static void claim(struct feed *feed) {
+    struct lease_terms terms = {
+        LEASE_CAMERA, store_key_of(feed->owner, feed->id), may_read, write_note, on_lease, feed};
+    feed->claim = LEASE_UNHEARD;
+    feed->lease = lease_begin(service_store(feed->cameras->service), &terms, &feed->refusal);
+}
+
 // `options` is NULL if there is no session. The caller then advances the feed.
 static void follow(struct feed *feed, const struct options *options) {
     const char *url = options ? options->source : "";
@@ -262,24 +327,20 @@ static void follow(struct feed *feed, const struct options *options) {
         feed->pace = (struct camera_pace){options->max_fps, options->mode == MODE_ORDERED};
     if (feed->camera)
         camera_set_pace(feed->camera, feed->pace);
-    if (strcmp(url, feed->url) == 0 && feed->refusal.code == STATUS_OK)
+    if (strcmp(url, feed->url) == 0)
         return;
 
-    if (feed->camera && !feed->outdated) {
-        struct camera_report last = camera_report(feed->camera);
-        publish(feed, (struct camera_report){.state = CAMERA_ENDED,
-                                             .frames_read = last.frames_read,
-                                             .frames_dropped = last.frames_dropped});
-        camera_stop(feed->camera);
-        feed->outdated = true;
-    }
+    stop_camera(feed, options || feed->cameras->stopped); // nothing follows session_ended
+    if (feed->lease)
+        lease_end(feed->lease, NULL);
+    json_decref(feed->elsewhere);
+    feed->elsewhere = NULL;
+    feed->lease = NULL;
+    feed->claim = LEASE_NOT_OURS;
+    feed->refusal_is_told = false;
     snprintf(feed->url, sizeof feed->url, "%s", url);
-    feed->refusal.code = STATUS_OK;
-    if (!*url)
-        return;
-    if (!check_source(feed->cameras, feed->owner, feed->id, url, &feed->refusal))
-        log_warning("session \"%s\" has no camera: %s", feed->id, feed->refusal.detail);
-    publish(feed, current_report(feed));
+    if (*url)
+        claim(feed);
 }
 
 static bool admit(void *context, const char *owner, const char *id, const char *url,
@@ -310,8 +371,15 @@ static void settled(void *context, const char *owner, const char *id,
     advance(feed);
 }
 
+static void doubt(void *context) {
+    const struct cameras *cameras = context;
+    const struct feed *feed;
+    LIST_FOREACH (feed, &cameras->feeds, link)
+        service_find_source(cameras->service, feed->owner, feed->id);
+}
+
 struct source_keeper cameras_keeper(struct cameras *cameras) {
-    return (struct source_keeper){admit, settled, cameras};
+    return (struct source_keeper){admit, settled, doubt, cameras};
 }
 
 bool cameras_describe(struct cameras *cameras, const char *owner, const char *id,
@@ -320,7 +388,7 @@ bool cameras_describe(struct cameras *cameras, const char *owner, const char *id
     if (!feed || !feed->url[0])
         return false;
     struct camera_report report = current_report(feed);
-    *document = describe(feed, &report);
+    *document = feed->elsewhere ? json_incref(feed->elsewhere) : describe(feed, &report);
     return true;
 }
 
@@ -331,7 +399,7 @@ static void resume_once(struct cameras *cameras) {
     if (cameras->unanswered > 0 || cameras->resumed)
         return;
     cameras->resumed = true;
-    service_resume_sources(cameras->service);
+    service_follow_sources(cameras->service);
 }
 
 static void on_applied(struct reply *reply, void *context) {

@@ -1,5 +1,5 @@
-// The cameras that the daemon reads: one for each session that has a `source`. For the loop's
-// thread.
+// The cameras that the daemon reads: one for each session that has a `source`, unless another
+// process on the store reads it. For the loop's thread.
 #pragma once
 
 #include "proto/url.h"

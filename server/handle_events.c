@@ -13,6 +13,7 @@ struct feed {
     const struct api *api;
     unsigned types;   // as asked for
     bool one_session; // it ends with that session
+    struct store_key key;
     struct subscriber *subscriber;
     struct stream *stream; // NULL until the session has been looked up, and after its end
     uv_timer_t heartbeat;
@@ -99,6 +100,15 @@ static void on_looked_up(struct reply *reply, void *context) {
         discard(feed);
 }
 
+static void on_placed(const struct status *status, void *context) {
+    struct feed *feed = context;
+    if (status->code == STATUS_OK && feed->one_session)
+        service_get(feed->api->service, feed->key.owner, feed->key.id,
+                    (struct reply_to){on_looked_up, feed});
+    else
+        on_looked_up(&(struct reply){.status = *status, .code = "store_unavailable"}, feed);
+}
+
 // The header wins, since a browser that reconnects sends its first URL again.
 static bool read_wishes(const struct call *call, struct subscription *wishes,
                         struct status *status) {
@@ -120,8 +130,8 @@ static bool read_wishes(const struct call *call, struct subscription *wishes,
 }
 
 static bool subscribe(struct feed *feed, const struct call *call, struct status *status) {
-    struct subscription wishes = {call->owner, call->id, EVENTS_ALL, .wake = on_ready,
-                                  .context = feed};
+    struct subscription wishes = {call->owner,         call->id,         EVENTS_ALL,
+                                  .placed = on_placed, .wake = on_ready, .context = feed};
     if (!read_wishes(call, &wishes, status))
         return false;
     feed->types = wishes.types;
@@ -143,17 +153,18 @@ void handle_events(const struct call *call) {
     struct feed *feed = call_allocate(call, sizeof *feed);
     if (!feed)
         return;
-    *feed = (struct feed){.request = call->request, .api = api, .one_session = call->id != NULL};
+    *feed = (struct feed){.request = call->request,
+                          .api = api,
+                          .one_session = call->id != NULL,
+                          .key = call_key(call)};
     uv_timer_init(api->loop, &feed->heartbeat);
     feed->heartbeat.data = feed;
 
     struct status status;
-    if (!subscribe(feed, call, &status)) {
+    if (call->id && !service_check_id(call->id, &status))
+        call_refuse(call, &status, "invalid_session_id");
+    else if (!subscribe(feed, call, &status))
         call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
+    if (!feed->subscriber)
         discard(feed);
-    } else if (call->id) {
-        service_get(api->service, call->owner, call->id, (struct reply_to){on_looked_up, feed});
-    } else {
-        begin(feed);
-    }
 }

@@ -18,6 +18,21 @@ void handle_session_delete(const struct call *call) {
     service_delete(call->api->service, call->owner, call->id, call_reply_to(call));
 }
 
+static void on_exported(struct reply *reply, void *request) {
+    if (reply_check(reply, request))
+        request_reply(request, 200, "application/octet-stream", &reply->json);
+}
+
+void handle_state_get(const struct call *call) {
+    service_export(call->api->service, call->owner, call->id,
+                   (struct reply_to){on_exported, call->request});
+}
+
+void handle_state_put(const struct call *call) {
+    service_import(call->api->service, call->owner, call->id, request_body(call->request),
+                   call_reply_to(call));
+}
+
 void handle_tracks(const struct call *call) {
     service_tracks(call->api->service, call->owner, call->id, call_reply_to(call));
 }

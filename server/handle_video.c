@@ -175,18 +175,23 @@ static bool judge_session(const struct api *api, const struct store_key *key, st
     return ordered;
 }
 
+static void on_locked(struct reply *reply, void *context) {
+    struct upload *upload = context;
+    if (reply_check(reply, upload->request))
+        uv_queue_work(upload->api->loop, &upload->work, open_video, on_opened);
+    else
+        dispose(upload);
+}
+
 static void on_session_found(struct reply *reply, void *context) {
     struct upload *upload = context;
     struct service *service = upload->api->service;
     // A live session skips no frame that comes alone.
     bool ordered = judge_session(upload->api, &upload->lock.key, reply);
     upload->feeding.max_unanswered = ordered ? service_limits(service)->max_waiting : 1;
-    if (reply->status.code == STATUS_OK)
-        service_lock(service, &upload->lock, reply);
-    if (reply_check(reply, upload->request))
-        uv_queue_work(upload->api->loop, &upload->work, open_video, on_opened);
-    else
-        dispose(upload);
+    if (reply->status.code != STATUS_OK ||
+        !service_lock(service, &upload->lock, (struct reply_to){on_locked, upload}, reply))
+        on_locked(reply, upload);
 }
 
 struct admission {

@@ -46,6 +46,8 @@ void handle_session_put(const struct call *call);
 void handle_session_get(const struct call *call);
 void handle_session_delete(const struct call *call);
 void handle_session_list(const struct call *call);
+void handle_state_get(const struct call *call);
+void handle_state_put(const struct call *call);
 void handle_tracks(const struct call *call);
 void handle_source(const struct call *call);
 

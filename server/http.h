@@ -89,7 +89,7 @@ bool request_each_parameter(const struct request *request,
                             void *context);
 
 // For `admit`; without it the body must be empty. `flag` is static, and names the limit to a
-// client that passes it.
+// client that passes it; it is empty if no flag raises the limit.
 void request_take_body(struct request *request, size_t max_bytes, const char *flag);
 // For `handle`. Valid until the request is answered.
 const struct buffer *request_body(const struct request *request);

@@ -92,9 +92,8 @@ struct body_limit body_limit_within(struct body_limit limit, const struct servic
 
 bool body_limit_check(struct body_limit limit, uint64_t size, struct status *status) {
     return size <= limit.max_bytes ||
-           FAIL(status, STATUS_TOO_LARGE,
-                "the body is larger than %zu bytes; send less, or raise %s", limit.max_bytes,
-                limit.flag);
+           FAIL(status, STATUS_TOO_LARGE, "the body is larger than %zu bytes; send less%s%s",
+                limit.max_bytes, *limit.flag ? ", or raise " : "", limit.flag);
 }
 
 void request_take_body(struct request *request, size_t max_bytes, const char *flag) {

@@ -10,6 +10,7 @@
 #include "base/macros.h"
 #include "server/cors.h"
 #include "server/handlers.h"
+#include "sessions/export.h"
 
 enum route_trait {
     TAKES_JSON = 1 << 0,
@@ -17,13 +18,14 @@ enum route_trait {
     TAKES_QUERY = 1 << 2, // the handler refuses the parameters that it does not know
     ANY_PHASE = 1 << 3,   // answers while loading and draining too
     TAKES_VIDEO = 1 << 4,
-    READINESS = 1 << 5, // fails as soon as the daemon is told to stop
+    TAKES_STATE = 1 << 5,
+    READINESS = 1 << 6, // fails once the daemon is told to stop, and while it has no store
 
     // Without these, a route needs a key, and one that is not read-only unless it is a GET.
-    PUBLIC = 1 << 6,    // needs nothing, and so must show nothing of any owner
-    FOR_TOKEN = 1 << 7, // the token of session {id} will do, or any token if there is no {id}
-    WRITES = 1 << 8,
-    ONLY_READS = 1 << 9,
+    PUBLIC = 1 << 7,    // needs nothing, and so must show nothing of any owner
+    FOR_TOKEN = 1 << 8, // the token of session {id} will do, or any token if there is no {id}
+    WRITES = 1 << 9,
+    ONLY_READS = 1 << 10,
 };
 
 struct route {
@@ -44,6 +46,8 @@ static const struct route routes[] = {
     {"GET", "/v1/events", handle_events, TAKES_QUERY},
     {"GET", "/v1/sessions/{id}/source", handle_source, FOR_TOKEN},
     {"POST", "/v1/sessions/{id}/token", handle_token, TAKES_JSON | ONLY_READS},
+    {"GET", "/v1/sessions/{id}/state", handle_state_get, 0},
+    {"PUT", "/v1/sessions/{id}/state", handle_state_put, TAKES_STATE},
     {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
     {"GET", "/v1/sessions/{id}", handle_session_get, FOR_TOKEN},
     {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},
@@ -247,6 +251,9 @@ static const struct route *resolve(struct resolution *resolution, struct request
                        "the model is loading; try again shortly");
     else if (is_shut(route, api->phase))
         call_refuse(call, problem_draining().status, problem_draining().code);
+    else if (route->traits & READINESS &&
+             !store_check(service_store(api->service), &resolution->status))
+        call_refuse(call, &resolution->status, "store_unavailable");
     else if (!is_readable)
         call_refuse(call, &resolution->status, "invalid_parameter");
     else
@@ -262,6 +269,8 @@ static void admit(struct request *request, void *context) {
         request_take_body(request, api->config->max_image_bytes, "--max-image-bytes");
     else if (route && route->traits & TAKES_JSON)
         request_take_body(request, api->config->max_json_bytes, "--max-json-bytes");
+    else if (route && route->traits & TAKES_STATE)
+        request_take_body(request, EXPORT_MAX_BYTES, "");
     else if (route && route->traits & TAKES_VIDEO)
         admit_video(&resolution.call);
 }

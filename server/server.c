@@ -140,8 +140,7 @@ static void on_loaded(uv_async_t *handle) {
     }
     const char *webhook = api->config->webhook;
     if (api->service && webhook)
-        server->webhook =
-            webhook_create(&server->loop, service_events(api->service), webhook, &server->status);
+        server->webhook = webhook_create(&server->loop, api->service, webhook, &server->status);
     if (!api->service || (webhook && !server->webhook) ||
         !cameras_start(api->cameras, api->service, engine_info(server->engine), &server->status)) {
         give_up(server);
@@ -201,6 +200,7 @@ static void start(struct server *server) {
 
 bool server_run(const struct server_config *config, struct status *status) {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); // a write past `ulimit -f` fails as on a full disk
     raise_descriptor_limit();
     json_object_seed(0); // before there are threads to race for it
 

@@ -4,6 +4,7 @@
 #include "server/webhook.h"
 
 #include <curl/curl.h>
+#include <libavutil/crc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@
 #include "base/macros.h"
 #include "base/version.h"
 #include "proto/download.h"
+#include "sessions/lease.h"
 
 enum {
     POST_TIMEOUT_MS = 10000,
@@ -21,13 +23,18 @@ enum {
     CLOSING_MS = 3000,
 };
 
+static const char MISSED_ID[] = "\"missed\"";
+
 struct webhook {
-    struct subscriber *subscriber;
+    struct events *events;
+    struct lease *lease;
+    struct subscriber *subscriber; // while it has the lease
+    char done_id[EVENT_ID_SIZE];   // of the last event that was delivered or dropped
     CURLM *multi;
     CURL *curl; // one for all posts, which so share a connection
     struct curl_slist *headers;
     uv_timer_t curl_timer, pause, deadline;
-    int open_timers;
+    int holders; // those, and the lease
 
     bool busy; // with an event, which is on its way or waits for another attempt
     char id[EVENT_ID_SIZE];
@@ -48,23 +55,36 @@ bool webhook_check_url(const char *url, struct status *status) {
     return ok || FAIL(status, STATUS_INVALID, "--webhook must be an http:// or https:// URL");
 }
 
-static void on_timer_closed(uv_handle_t *timer) {
-    struct webhook *webhook = timer->data;
-    if (--webhook->open_timers > 0)
+static void let_go(void *context) {
+    struct webhook *webhook = context;
+    if (--webhook->holders > 0)
         return;
     if (webhook->closed)
         webhook->closed(webhook->closed_context);
     free(webhook);
 }
 
+static void on_timer_closed(uv_handle_t *timer) {
+    let_go(timer->data);
+}
+
+static void stop_posting(struct webhook *webhook) {
+    events_unsubscribe(webhook->subscriber);
+    webhook->subscriber = NULL;
+    webhook->busy = false;
+    uv_timer_stop(&webhook->pause);
+    curl_multi_remove_handle(webhook->multi, webhook->curl);
+}
+
 static void destroy(struct webhook *webhook) {
     if (webhook->busy)
         log_warning("webhook: stopping with events that were not posted, from %s on", webhook->id);
-    events_unsubscribe(webhook->subscriber);
-    curl_multi_remove_handle(webhook->multi, webhook->curl);
+    stop_posting(webhook);
     curl_easy_cleanup(webhook->curl);
     curl_multi_cleanup(webhook->multi);
     curl_slist_free_all(webhook->headers);
+    if (webhook->lease)
+        lease_end(webhook->lease, let_go);
     uv_close((uv_handle_t *)&webhook->curl_timer, on_timer_closed);
     uv_close((uv_handle_t *)&webhook->pause, on_timer_closed);
     uv_close((uv_handle_t *)&webhook->deadline, on_timer_closed);
@@ -94,7 +114,7 @@ static void post_next(void *context) {
         return;
     if (event.type == EVENT_MISSED)
         log_warning("webhook: the receiver fell behind --event-history-bytes: %s", event.json);
-    snprintf(webhook->id, sizeof webhook->id, "%s", event.id ? event.id : "\"missed\"");
+    snprintf(webhook->id, sizeof webhook->id, "%s", event.id ? event.id : MISSED_ID);
     set_body(webhook, &event);
     webhook->busy = true;
     webhook->attempts = 0;
@@ -141,6 +161,8 @@ static void drive(struct webhook *webhook, curl_socket_t socket, int ready) {
     bool is_done = judge(webhook, message->data.result);
     curl_multi_remove_handle(webhook->multi, webhook->curl);
     if (is_done) {
+        if (strcmp(webhook->id, MISSED_ID) != 0)
+            memcpy(webhook->done_id, webhook->id, sizeof webhook->id);
         webhook->busy = false;
         post_next(webhook);
     } else {
@@ -226,7 +248,50 @@ static bool configure(struct webhook *webhook, const char *url) {
     return curl_easy_setopt(curl, CURLOPT_URL, url) == CURLE_OK;
 }
 
-struct webhook *webhook_create(uv_loop_t *loop, struct events *events, const char *url,
+static void write_note(struct buffer *note, void *context) {
+    const struct webhook *webhook = context;
+    buffer_printf(note, "%s", webhook->done_id);
+}
+
+static void on_placed(const struct status *status, void *webhook) {
+    if (status->code == STATUS_OK)
+        post_next(webhook);
+    else
+        stop_posting(webhook); // until the lease is next heard of
+}
+
+static void on_lease(const struct lease_news *news, void *context) {
+    struct webhook *webhook = context;
+    if (!news->held)
+        stop_posting(webhook);
+    if (webhook->subscriber || news->status.code != STATUS_OK)
+        return;
+    if (*news->note)
+        snprintf(webhook->done_id, sizeof webhook->done_id, "%s", news->note);
+    else
+        event_id_of(news->since, webhook->done_id);
+    struct subscription all_but_frames = {.types = EVENTS_ALL & ~EVENT_BIT(EVENT_FRAME),
+                                          .after = webhook->done_id,
+                                          .placed = on_placed,
+                                          .wake = post_next,
+                                          .context = webhook};
+    struct status status;
+    webhook->subscriber = events_subscribe(webhook->events, &all_but_frames, &status);
+}
+
+// The URL itself stays out of the store.
+static bool claim(struct webhook *webhook, struct store *store, const char *url,
+                  struct status *status) {
+    struct lease_terms terms = {LEASE_WEBHOOK, .write_note = write_note, .heard = on_lease,
+                                .context = webhook};
+    snprintf(terms.key.id, sizeof terms.key.id, "%08x",
+             av_crc(av_crc_get_table(AV_CRC_32_IEEE), 0, (const uint8_t *)url, strlen(url)));
+    webhook->lease = lease_begin(store, &terms, status);
+    webhook->holders += webhook->lease != NULL;
+    return webhook->lease != NULL;
+}
+
+struct webhook *webhook_create(uv_loop_t *loop, struct service *service, const char *url,
                                struct status *status) {
     struct webhook *webhook = calloc(1, sizeof *webhook);
     if (!webhook) {
@@ -237,13 +302,11 @@ struct webhook *webhook_create(uv_loop_t *loop, struct events *events, const cha
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
         uv_timer_init(loop, timers[i]);
         timers[i]->data = webhook;
-        webhook->open_timers++;
+        webhook->holders++;
     }
-    struct subscription all_but_frames = {
-        .types = EVENTS_ALL & ~EVENT_BIT(EVENT_FRAME), .wake = post_next, .context = webhook};
-    if (configure(webhook, url) || FAIL_MEMORY(status))
-        webhook->subscriber = events_subscribe(events, &all_but_frames, status);
-    if (webhook->subscriber)
+    webhook->events = service_events(service);
+    if ((configure(webhook, url) || FAIL_MEMORY(status)) &&
+        claim(webhook, service_store(service), url, status))
         return webhook;
     destroy(webhook);
     return NULL;

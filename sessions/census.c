@@ -205,6 +205,18 @@ bool census_step(const struct census *before, const struct options *options, dou
     return (result->events && result->counts) || FAIL_MEMORY(status);
 }
 
+json_t *census_depart(const struct census *census, const struct options *options,
+                      const struct engine_info *model) {
+    struct round round = {.options = options, .model = model, .events = json_array()};
+    for (int i = 0; i < census->visitor_count; i++) {
+        struct visitor visitor = census->visitors[i];
+        for (int zone = 0; zone < options->zones.count; zone++)
+            if (visitor.stays[zone].inside)
+                leave(&round, &visitor, zone);
+    }
+    return round.events;
+}
+
 static bool is_same_line(const struct region *a, const struct region *b) {
     return a->points[0].x == b->points[0].x && a->points[0].y == b->points[0].y &&
            a->points[1].x == b->points[1].x && a->points[1].y == b->points[1].y;

@@ -51,6 +51,10 @@ bool census_step(const struct census *before, const struct options *options, dou
 bool census_adapt(const struct census *before, const struct options *old, const struct options *new,
                   struct census *after, struct status *status);
 
+// The events of all leaving their zones, as in a result; NULL if memory runs out.
+json_t *census_depart(const struct census *census, const struct options *options,
+                      const struct engine_info *model);
+
 // {zones: {name: {label: n}}, lines: {name: {in: {label: n}, out: {label: n}}}}, either only if
 // there are some; NULL if memory runs out.
 json_t *census_describe(const struct census *census, const struct options *options,

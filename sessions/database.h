@@ -1,5 +1,10 @@
-// The store's operations on SQLite. Everything here blocks; one thread at a time may use it.
+// An SQLite database with the store's schema, and a short way to run statements on it. Everything
+// here blocks; one thread at a time may use it.
+//
+// The first error sticks: later statements of the transaction do nothing, and it is rolled back.
 #pragma once
+
+#include <sqlite3.h>
 
 #include "sessions/store.h"
 
@@ -7,17 +12,32 @@ struct database;
 
 // Opens sessions.db in `folder`, making both if need be, or a database in memory for NULL. Several
 // processes may share a folder.
-struct database *database_open(const char *folder, int max_sessions, size_t max_reply_bytes,
-                               struct status *status);
+struct database *database_open(const char *folder, struct status *status);
 
 // Accepts NULL.
 void database_close(struct database *database);
 
-// Runs the operations in one transaction, and gives each its status.
-void database_run(struct database *database, struct store_op *const *ops, int count);
+void database_begin(struct database *database, bool writes);
+bool database_commit(struct database *database, struct status *status);
 
-// The size of all the replies kept, as of the last write.
-size_t database_reply_bytes(const struct database *database);
+// What a statement's parameters stand for. Most are named after the operation's fields.
+struct scope {
+    struct database *database;
+    const struct store_op *op;
+    int64_t number, lane;      // :number and :lane
+    const struct buffer *body; // :body
+};
 
-// As store_session_count.
-int database_session_count(const struct database *database);
+// `sql` is a literal: its address finds the prepared statement.
+
+// Runs a query as far as its first row, if it has one. That is valid until the next change.
+sqlite3_stmt *database_first(const struct scope *scope, const char *sql);
+
+// Returns the statement if it has another row.
+sqlite3_stmt *database_next(const struct scope *scope, sqlite3_stmt *row);
+
+// The first column of the first row, or 0.
+int64_t database_integer(const struct scope *scope, const char *sql);
+
+// Says whether any row changed.
+bool database_change(const struct scope *scope, const char *sql);

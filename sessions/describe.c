@@ -88,8 +88,8 @@ json_t *describe_tracks(const struct tracks *tracks, const struct engine_info *m
 json_t *describe_page(const struct store_entry *entries, size_t count, size_t limit) {
     json_t *list = json_array();
     for (size_t i = 0; i < MIN(count, limit); i++)
-        list = json_push(list, json_pack("{s:s, s:o}", "id", entries[i].id, "expires_at",
-                                         describe_time(entries[i].expires_at_ms)));
+        list = json_push(list, json_pack("{s:s, s:o}", "id", entries[i].key.id, "expires_at",
+                                         describe_time(entries[i].number)));
     return json_pack("{s:o, s:s?}", "sessions", list, "next",
-                     count > limit ? entries[limit - 1].id : NULL);
+                     count > limit ? entries[limit - 1].key.id : NULL);
 }

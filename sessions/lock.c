@@ -1,4 +1,6 @@
-// There are as few locks as videos, so a list will do. Each counts as an unanswered request.
+// There are as few locks as videos, so a list will do. Each counts as an unanswered request. This
+// process's writers are refused here, on arrival, and those of others by the store, at their
+// commit.
 #include "sessions/lock.h"
 
 #include "sessions/ticket.h"
@@ -11,11 +13,7 @@ const struct service_lock *lock_find(const struct service *service, const struct
     return NULL;
 }
 
-bool lock_admits(const struct service *service, const struct store_key *key,
-                 const struct service_lock *lock, struct reply *refusal) {
-    const struct service_lock *held = lock_find(service, key);
-    if (!held || held == lock)
-        return true;
+bool lock_refuse(const struct store_key *key, struct reply *refusal) {
     refusal->code = "session_busy";
     return FAIL(&refusal->status, STATUS_CONFLICT,
                 "session \"%s\" is busy with a video; wait for its last line, or close its "
@@ -23,23 +21,47 @@ bool lock_admits(const struct service *service, const struct store_key *key,
                 key->id);
 }
 
-bool service_lock(struct service *service, struct service_lock *lock, struct reply *refusal) {
+bool lock_admits(const struct service *service, const struct store_key *key,
+                 const struct service_lock *lock, struct reply *refusal) {
+    const struct service_lock *held = lock_find(service, key);
+    return !held || held == lock || lock_refuse(key, refusal);
+}
+
+// Only the first answer matters. If the lease is lost later, the store refuses this writer too.
+static void heard(const struct lease_news *news, void *context) {
+    struct service_lock *lock = context;
+    struct reply_to to = lock->to;
+    struct reply reply = {.status = news->status, .code = "store_unavailable"};
+    if (news->status.code == STATUS_CONFLICT)
+        lock_refuse(&lock->key, &reply);
+    lock->to.done = NULL;
+    if (to.done)
+        to.done(&reply, to.context);
+}
+
+bool service_lock(struct service *service, struct service_lock *lock, struct reply_to to,
+                  struct reply *refusal) {
     if (service->draining) {
         reply_fail_draining(refusal);
         return false;
     }
     if (!lock_admits(service, &lock->key, NULL, refusal))
         return false;
-    lock->held = true;
+    struct lease_terms terms = {LEASE_VIDEO, lock->key, .heard = heard, .context = lock};
+    lock->to = to;
+    lock->lease = lease_begin(service->store, &terms, &refusal->status);
+    if (!lock->lease)
+        return false;
     LIST_INSERT_HEAD(&service->locks, lock, link);
     service->unanswered++;
     return true;
 }
 
 void service_unlock(struct service *service, struct service_lock *lock) {
-    if (!lock->held)
+    if (!lock->lease)
         return;
-    lock->held = false;
+    lease_end(lock->lease, NULL);
+    lock->lease = NULL;
     LIST_REMOVE(lock, link);
     service_count_answer(service);
 }

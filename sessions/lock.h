@@ -1,8 +1,8 @@
-// Keeps a session for one writer, within this process. Frames that do not show the lock, changes
+// Keeps a session for one writer, among all processes. Frames that do not show the lock, changes
 // and deletions get STATUS_CONFLICT. For the service's thread.
 #pragma once
 
-#include "sessions/store.h"
+#include "sessions/lease.h"
 
 struct service_lock {
     struct store_key key;
@@ -10,12 +10,15 @@ struct service_lock {
     void (*draining)(void *context);
     void *context;
 
-    bool held; // private, as is the link
+    struct lease *lease; // private, as is the rest
+    struct reply_to to;
     LIST_ENTRY(service_lock) link;
 };
 
-// Borrows `lock` until service_unlock, or leaves the reason in `refusal`.
-bool service_lock(struct service *service, struct service_lock *lock, struct reply *refusal);
+// Borrows `lock` until service_unlock, or leaves the reason in `refusal`. The answer then says
+// whether the store agrees; unlock it either way.
+bool service_lock(struct service *service, struct service_lock *lock, struct reply_to to,
+                  struct reply *refusal);
 
 // Accepts a lock that is not held.
 void service_unlock(struct service *service, struct service_lock *lock);
@@ -26,6 +29,9 @@ const struct service_lock *lock_find(const struct service *service, const struct
 // Whether a writer who shows `lock`, or NULL, may change a session.
 bool lock_admits(const struct service *service, const struct store_key *key,
                  const struct service_lock *lock, struct reply *refusal);
+
+// Says that another writer has the session. Returns false.
+bool lock_refuse(const struct store_key *key, struct reply *refusal);
 
 // For service_drain.
 void lock_recall_all(struct service *service);

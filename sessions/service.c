@@ -8,17 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sessions/announce.h"
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
+#include "sessions/export.h"
 #include "sessions/json.h"
 #include "sessions/lock.h"
+#include "sessions/preview.h"
 #include "sessions/session.h"
 
 enum {
     DEFAULT_PAGE = 100,
     KEPT_REPLY_SHARE = 4, // the memory store's replies may take one part in this many of max_bytes
+    UPKEEP_EVERY_MS = 1000,
 };
+
+static const size_t MAX_STORED_REPLY_BYTES = (size_t)1 << 30;
 
 static const char id_letters[] =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-";
@@ -34,8 +38,22 @@ static struct service_limits with_defaults(struct service_limits given) {
     };
 }
 
-static void on_expired(const struct store_key *key, void *service) {
-    announce_end(service, key, "expired");
+static void on_posted(void *context) {
+    const struct service *service = context;
+    journal_poll(service->journal);
+}
+
+static void on_changed(const struct store_key *key, void *service) {
+    session_note_change(service, key);
+}
+
+static void on_ended(const struct store_key *key, void *service) {
+    preview_end(service, key);
+}
+
+static void on_upkeep(uv_timer_t *timer) {
+    expiry_run(timer->data);
+    sources_run(timer->data);
 }
 
 static bool start(struct service *service, uv_loop_t *loop, const char *state,
@@ -47,14 +65,24 @@ static bool start(struct service *service, uv_loop_t *loop, const char *state,
     options_init(&options, service->model);
     if (!options_offer_preset(&options, service->preset, service->model, status))
         return false;
-    struct store_config store = {state, service->limits.max_sessions,
-                                 service->limits.max_bytes / KEPT_REPLY_SHARE, on_expired, service};
+    const struct service_limits *limits = &service->limits;
+    struct store_config store = {.place = state,
+                                 .max_sessions = limits->max_sessions,
+                                 .max_memory_bytes = limits->max_bytes / KEPT_REPLY_SHARE,
+                                 .max_stored_bytes = MAX_STORED_REPLY_BYTES,
+                                 .max_lane_bytes = limits->event_bytes / 2,
+                                 .posted = on_posted,
+                                 .changed = on_changed,
+                                 .context = service};
     // With a second thread, one huge image does not hold up everybody's frames.
     struct workers_config pool = {"visd-worker", MAX(service->model->threads, 2), 1,
                                   ticket_run_work, NULL};
-    service->events = events_create(service->limits.event_bytes, status);
-    service->store = service->events ? store_open(loop, &store, status) : NULL;
-    service->pool = service->store ? workers_create(loop, &pool, status) : NULL;
+    service->store = store_open(loop, &store, status);
+    service->journal = service->store ? journal_create(service->store, status) : NULL;
+    struct events_config history = {service->store, service->journal, store.max_lane_bytes,
+                                    on_ended, service};
+    service->events = service->journal ? events_create(&history, status) : NULL;
+    service->pool = service->events ? workers_create(loop, &pool, status) : NULL;
     service->batcher = service->pool ? batcher_create(loop, service, status) : NULL;
     return service->batcher != NULL;
 }
@@ -76,7 +104,9 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
     service->limits = with_defaults(config->limits);
     statistics_init(&service->statistics);
     uv_timer_init(loop, &service->timer);
-    service->timer.data = service;
+    uv_timer_init(loop, &service->upkeep.timer);
+    service->timer.data = service->upkeep.timer.data = service;
+    uv_timer_start(&service->upkeep.timer, on_upkeep, UPKEEP_EVERY_MS, UPKEEP_EVERY_MS);
     if (start(service, loop, config->state, status))
         return service;
     service_destroy(service);
@@ -85,6 +115,11 @@ struct service *service_create(uv_loop_t *loop, const struct service_config *con
 
 static void release(uv_handle_t *timer) {
     free(timer->data);
+}
+
+static void close_last_timer(uv_handle_t *upkeep_timer) {
+    struct service *service = upkeep_timer->data;
+    uv_close((uv_handle_t *)&service->timer, release);
 }
 
 void service_destroy(struct service *service) {
@@ -98,7 +133,8 @@ void service_destroy(struct service *service) {
     accounts_fini(&service->accounts);
     thumbnails_fini(&service->thumbnails);
     events_destroy(service->events);
-    uv_close((uv_handle_t *)&service->timer, release);
+    journal_destroy(service->journal);
+    uv_close((uv_handle_t *)&service->upkeep.timer, close_last_timer);
 }
 
 const struct service_limits *service_limits(const struct service *service) {
@@ -107,6 +143,10 @@ const struct service_limits *service_limits(const struct service *service) {
 
 struct events *service_events(const struct service *service) {
     return service->events;
+}
+
+struct store *service_store(const struct service *service) {
+    return service->store;
 }
 
 const struct statistics *service_statistics(const struct service *service) {
@@ -130,8 +170,7 @@ bool service_is_id(const char *id) {
 
 static void set_key(struct ticket *ticket, const char *owner, const char *id) {
     assert(strlen(owner) <= SERVICE_MAX_NAME);
-    snprintf(ticket->key.owner, sizeof ticket->key.owner, "%s", owner);
-    snprintf(ticket->key.id, sizeof ticket->key.id, "%s", id);
+    ticket->key = store_key_of(owner, id);
 }
 
 bool service_check_id(const char *id, struct status *status) {
@@ -198,6 +237,25 @@ void service_put(struct service *service, const char *owner, const char *id, con
                    put);
 }
 
+// It is read again at the head of the line, where it may have to be more than once.
+static bool copy_export(struct ticket *put, const struct buffer *exported) {
+    struct status *status = &put->reply.status;
+    if (!export_read(&put->next, exported, put->service->model, status))
+        return blame(put, status->code == STATUS_CONFLICT  ? "newer_state"
+                          : status->code == STATUS_INVALID ? "invalid_state"
+                                                           : NULL);
+    state_fini(&put->next);
+    buffer_append(&put->imported, exported->data, exported->size);
+    return (!put->imported.failed || FAIL_MEMORY(status)) && ticket_reserve(put, exported->size);
+}
+
+void service_import(struct service *service, const char *owner, const char *id,
+                    const struct buffer *exported, struct reply_to to) {
+    struct ticket *put = ticket_create(service, TICKET_PUT, to);
+    if (put)
+        enqueue_if(check_open(put) && check_key(put, owner, id) && copy_export(put, exported), put);
+}
+
 void service_delete(struct service *service, const char *owner, const char *id,
                     struct reply_to to) {
     struct ticket *ticket = ticket_create(service, TICKET_DELETE, to);
@@ -222,7 +280,7 @@ void service_frame(struct service *service, const char *owner, const char *id,
                frame);
 }
 
-// The next four run on a worker.
+// The next five run on a worker.
 
 static bool decode_loaded(struct ticket *ticket) {
     const struct buffer *bytes = &ticket->op.state;
@@ -246,10 +304,15 @@ static void write_tracks(struct ticket *ticket) {
                    &ticket->reply.json, &ticket->reply.status);
 }
 
+static void write_export(struct ticket *ticket) {
+    if (decode_loaded(ticket))
+        export_write(&ticket->next, ticket->service->model, &ticket->reply.json,
+                     &ticket->reply.status);
+}
+
 static void write_page(struct ticket *ticket) {
     const struct store_op *op = &ticket->op;
-    json_write(describe_page((const void *)op->found.data,
-                             op->found.size / sizeof(struct store_entry), (size_t)op->limit - 1),
+    json_write(describe_page(op->entries, op->entry_count, (size_t)op->limit - 1),
                &ticket->reply.json, &ticket->reply.status);
 }
 
@@ -283,6 +346,13 @@ void service_tracks(struct service *service, const char *owner, const char *id,
     struct ticket *ticket = ticket_create(service, TICKET_READ, to);
     if (ticket)
         fetch_if(check_key(ticket, owner, id), ticket, STORE_LOAD, write_tracks);
+}
+
+void service_export(struct service *service, const char *owner, const char *id,
+                    struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_READ, to);
+    if (ticket)
+        fetch_if(check_key(ticket, owner, id), ticket, STORE_LOAD, write_export);
 }
 
 static void find_thumbnail(struct ticket *ticket) {

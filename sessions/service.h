@@ -59,15 +59,18 @@ struct source_keeper {
     bool (*admit)(void *context, const char *owner, const char *id, const char *url,
                   struct reply *reply);
     // Follows the commit of every PUT and DELETE, whether or not it succeeded, with the options in
-    // force, or NULL if there is no session.
+    // force, or NULL if there is no session. It also follows other processes' changes to sources.
     void (*settled)(void *context, const char *owner, const char *id,
                     const struct options *options);
+    // Some of those were missed: it should call service_find_source for each that it knows.
+    void (*doubt)(void *context);
     void *context;
 };
 
 struct service_config {
     struct engine *engine; // borrowed until service_destroy; nobody else may run it
-    // "memory", a folder for SQLite, or NULL for $XDG_STATE_HOME/visd or ~/.local/state/visd.
+    // "memory", a redis:// URL, a folder for SQLite, or NULL for $XDG_STATE_HOME/visd or
+    // ~/.local/state/visd.
     const char *state;
     const char *replay; // a folder as in engine/replay.h, or NULL; borrowed
     struct service_limits limits;
@@ -84,8 +87,8 @@ struct reply {
     // On failure.
     // A stable name for the cause where the status is not enough, else NULL; static. One of
     // invalid_session_id, invalid_option, invalid_parameter, invalid_image, session_not_found,
-    // session_expired, frame_order, after_timeout, stale_restart, newer_state, too_many_sessions,
-    // too_many_bytes, key_limit, draining and store_unavailable.
+    // session_expired, session_busy, invalid_state, frame_order, after_timeout, stale_restart,
+    // newer_state, too_many_sessions, too_many_bytes, key_limit, draining and store_unavailable.
     const char *code;
     bool has_last_frame; // the failure is about frame order
     int64_t last_frame;  // then this is the last one done, or -1 if there is none
@@ -142,6 +145,9 @@ const struct service_limits *service_limits(const struct service *service);
 // Where the sessions' events are published. Every subscriber must leave before service_destroy.
 struct events *service_events(const struct service *service);
 
+// For leases and its health.
+struct store *service_store(const struct service *service);
+
 const struct statistics *service_statistics(const struct service *service);
 // Of all owners. Expiry, and what other processes do, shows within a second.
 int service_session_count(const struct service *service);
@@ -154,8 +160,12 @@ bool service_reserve(struct service *service, size_t bytes, struct status *statu
 void service_charge(struct service *service, size_t bytes);
 void service_release(struct service *service, size_t bytes);
 
-// Tells the source keeper of each stored session that has a source.
-void service_resume_sources(struct service *service);
+// Tells the source keeper of each stored session that has a source, and from then on of their
+// changes. Call it once.
+void service_follow_sources(struct service *service);
+
+// Tells the source keeper of one session.
+void service_find_source(struct service *service, const char *owner, const char *id);
 
 // Whether a session may have this name. Safe on any thread.
 bool service_check_id(const char *id, struct status *status);
@@ -167,6 +177,14 @@ void service_put(struct service *service, const char *owner, const char *id, con
 
 // Answers as service_put does.
 void service_get(struct service *service, const char *owner, const char *id, struct reply_to to);
+
+// Answers with the session's state as in export.h, in the place of JSON.
+void service_export(struct service *service, const char *owner, const char *id, struct reply_to to);
+
+// Makes a session of an export, with a new epoch, in the place of any that has the id. Answers as
+// service_put does.
+void service_import(struct service *service, const char *owner, const char *id,
+                    const struct buffer *exported, struct reply_to to);
 
 // Ends a session, after the frames that it has already accepted.
 void service_delete(struct service *service, const char *owner, const char *id, struct reply_to to);

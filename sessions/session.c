@@ -12,8 +12,6 @@
 #include "base/clock.h"
 #include "sessions/announce.h"
 #include "sessions/batcher.h"
-#include "sessions/describe.h"
-#include "sessions/json.h"
 #include "sessions/lock.h"
 #include "sessions/preview.h"
 
@@ -53,7 +51,8 @@ static void loaded(void *context) {
     if (exists(session))
         state_decode(&session->state, load->state.data, load->state.size, session->service->model,
                      &session->absence);
-    store_op_fini(load);
+    if (load->status.code != STATUS_EXPIRED)
+        store_op_fini(load);
     session->busy = false;
     session->loaded = true;
     session_advance(session);
@@ -61,67 +60,67 @@ static void loaded(void *context) {
 
 static void load(struct session *session) {
     session->busy = true;
-    session->load = (struct store_op){.verb = STORE_LOAD,
-                                      .key = session->key,
-                                      .now_ms = clock_utc_ms(),
-                                      .done = loaded,
-                                      .context = session};
+    session->doubted = false;
+    store_op_fini(&session->load);
+    session->load = (struct store_op){
+        .verb = STORE_LOAD, .key = session->key, .done = loaded, .context = session};
     store_submit(session->service->store, &session->load);
 }
 
-static void tell_source_keeper(const struct ticket *ticket, bool is_there) {
+static void tell_source_keeper(const struct ticket *ticket) {
     const struct source_keeper *keeper = &ticket->service->sources;
     if (keeper->settled && ticket->kind != TICKET_FRAME)
         keeper->settled(keeper->context, ticket->key.owner, ticket->key.id,
-                        is_there ? &ticket->session->state.options : NULL);
+                        exists(ticket->session) ? &ticket->session->state.options : NULL);
 }
 
-static bool admit_source(struct ticket *put) {
-    const struct source_keeper *keeper = &put->service->sources;
-    const char *url = put->next.options.source;
-    if (!*url || strcmp(url, put->session->state.options.source) == 0)
-        return true;
-    return keeper->admit
-               ? keeper->admit(keeper->context, put->key.owner, put->key.id, url, &put->reply)
-               : FAIL(&put->reply.status, STATUS_INVALID, "only the daemon takes a source");
+static void take_next_state(struct session *session, struct ticket *ticket) {
+    if (ticket->op.verb != STORE_COMMIT) {
+        thumbnails_forget(&ticket->service->thumbnails, session->record.epoch);
+        recall_forget(session);
+    }
+    state_fini(&session->state);
+    session->state = ticket->next;
+    ticket->next = (struct state){0};
+    session->record = ticket->op.record;
+    session->absence.code = ticket->kind == TICKET_DELETE ? STATUS_NOT_FOUND : STATUS_OK;
+    session->loaded = exists(session);
+    thumbnails_keep(&ticket->service->thumbnails, &ticket->cuts);
+    if (ticket->kind == TICKET_FRAME)
+        preview_offer(ticket);
+    recall_keep(session, ticket);
 }
 
-static void committed(struct ticket *ticket) {
+static void written(struct ticket *ticket) {
     struct session *session = ticket->session;
-    struct store_op *op = &ticket->op;
-    store_op_fini(op);
-    if (op->status.code == STATUS_CONFLICT) {
-        buffer_fini(&ticket->reply.json);
-        result_fini(&ticket->reply.result);
-        state_fini(&ticket->next);
-        thumbnails_fini(&ticket->cuts);
-        tell_source_keeper(ticket, exists(session));
-        session->busy = session->loaded = false;
-        session_advance(session);
+    const struct status *outcome = &ticket->op.status;
+    store_op_fini(&ticket->op);
+    if (outcome->code == STATUS_OK)
+        take_next_state(session, ticket);
+    tell_source_keeper(ticket);
+    // A write that got no answer may have been made all the same.
+    if (outcome->code == STATUS_CONFLICT || outcome->code == STATUS_UNAVAILABLE)
+        session->loaded = false;
+    if (outcome->code != STATUS_CONFLICT) {
+        if (outcome->code != STATUS_OK)
+            ticket_fail_store(ticket, outcome);
+        finish_head(ticket);
         return;
     }
-    if (op->status.code == STATUS_OK) {
-        if (op->verb == STORE_CREATE && op->replaced)
-            announce_end(ticket->service, &ticket->key, "expired");
-        if (ticket->kind == TICKET_FRAME)
-            announce_frame(ticket, &session->state.tracks);
-        state_fini(&session->state);
-        session->state = ticket->next;
-        ticket->next = (struct state){0};
-        session->record = op->record;
-        session->absence.code = STATUS_OK;
-        thumbnails_keep(&ticket->service->thumbnails, &ticket->cuts);
-        if (ticket->kind == TICKET_FRAME)
-            preview_offer(ticket);
-        recall_keep(session, ticket);
-    } else {
-        ticket_fail_store(ticket, &op->status);
-    }
-    tell_source_keeper(ticket, exists(session));
-    finish_head(ticket);
+    buffer_fini(&ticket->reply.json);
+    result_fini(&ticket->reply.result);
+    state_fini(&ticket->next);
+    thumbnails_fini(&ticket->cuts);
+    session->busy = false;
+    session_advance(session);
 }
 
-static int64_t expiry_of(const struct state *state) {
+void session_write(struct ticket *ticket, enum store_verb verb) {
+    ticket->session->busy = true;
+    ticket_store(ticket, verb, written);
+}
+
+int64_t session_expiry(const struct state *state) {
     if (state->options.source[0])
         return STORE_NEVER;
     return clock_utc_ms() + (int64_t)state->options.ttl_s * 1000;
@@ -135,10 +134,10 @@ static void commit_frame(struct ticket *frame) {
     service_charge(frame->service, frame->reply.json.size);
     frame->charge += frame->reply.json.size;
     frame->op.record = frame->session->record;
-    frame->op.record.expires_at_ms = expiry_of(&frame->next);
+    frame->op.record.expires_at_ms = session_expiry(&frame->next);
     frame->op.reply = &frame->reply.json;
     frame->op.serial = frame->session->state.order.frames;
-    ticket_store(frame, STORE_COMMIT, committed);
+    session_write(frame, STORE_COMMIT);
 }
 
 // On a worker.
@@ -153,7 +152,8 @@ static void track(struct ticket *frame) {
     if (recall_track(frame, input) &&
         census_step(&state->census, &state->options, input.step.elapsed_ms, model, &reply->result,
                     &next->census, &reply->status) &&
-        state_encode(next, model, &frame->op.state, &reply->status))
+        state_encode(next, model, &frame->op.state, &reply->status) &&
+        announce_frame(frame, &state->tracks))
         batcher_write_reply(frame);
     if (!ticket_has_failed(frame))
         thumbnails_cut(&frame->cuts, frame->session->record.epoch, &frame->input, &reply->result,
@@ -260,50 +260,6 @@ bool session_draw_random(void *bytes, size_t size, struct status *status) {
     return error == 0 || FAIL(status, STATUS_IO, "no random numbers: %s", uv_strerror(error));
 }
 
-static void serve_put(struct session *session, struct ticket *put) {
-    const struct engine_info *model = session->service->model;
-    struct status *status = &put->reply.status;
-    struct state *next = &put->next;
-    struct store_record *record = &put->op.record;
-    bool ok;
-    put->reply.created = !exists(session);
-    if (put->reply.created) {
-        state_init(next, model);
-        *record = (struct store_record){0};
-        put->op.max_owned = accounts_limits(&put->service->accounts, put->key.owner).max_sessions;
-        ok = session_draw_random(&record->epoch, sizeof record->epoch, status);
-    } else {
-        *next = (struct state){.options = session->state.options, .order = session->state.order};
-        *record = session->record;
-        ok = tracks_copy(&next->tracks, &session->state.tracks, 0, status);
-    }
-    ok = ok && options_apply(&next->options, put->changes, OPTIONS_SESSION, model, status);
-    ok = ok && options_offer_preset(&next->options, session->service->preset, model, status);
-    ok = ok && census_adapt(&session->state.census, &session->state.options, &next->options,
-                            &next->census, status);
-    record->expires_at_ms = expiry_of(next);
-    if (ok && state_encode(next, model, &put->op.state, status) &&
-        json_write(describe_session(put->key.id, record, next, model), &put->reply.json, status) &&
-        admit_source(put)) {
-        session->busy = true;
-        ticket_store(put, put->reply.created ? STORE_CREATE : STORE_COMMIT, committed);
-    }
-}
-
-static void deleted(struct ticket *ticket) {
-    if (ticket->op.status.code != STATUS_OK)
-        ticket_fail_store(ticket, &ticket->op.status);
-    if (ticket->op.status.code != STATUS_UNAVAILABLE) {
-        thumbnails_forget(&ticket->service->thumbnails, ticket->session->record.epoch);
-        tell_source_keeper(ticket, false);
-        recall_forget(ticket->session);
-    }
-    if (!ticket_has_failed(ticket))
-        announce_end(ticket->service, &ticket->key, "deleted");
-    ticket->session->loaded = false;
-    finish_head(ticket);
-}
-
 static bool is_away(const struct ticket *ticket) {
     return ticket->stage != FRAME_NEW && ticket->stage != FRAME_PREPARED &&
            ticket->stage != FRAME_READY && ticket->stage != FRAME_DETECTED;
@@ -311,15 +267,8 @@ static bool is_away(const struct ticket *ticket) {
 
 // Either takes the ticket out of the line, or sends it away, or makes the session busy.
 static void serve(struct session *session, struct ticket *ticket) {
-    enum status_code absence = session->absence.code;
-    bool is_vacant = absence == STATUS_NOT_FOUND || absence == STATUS_EXPIRED;
-    if (ticket->kind == TICKET_DELETE) { // even a session that cannot be read
-        session->busy = true;
-        ticket_store(ticket, STORE_DELETE, deleted);
-        return;
-    }
-    if (ticket->kind == TICKET_PUT && (exists(session) || is_vacant))
-        serve_put(session, ticket);
+    if (ticket->kind != TICKET_FRAME)
+        change_serve(ticket);
     else if (exists(session))
         serve_frame(session, ticket);
     else
@@ -358,6 +307,7 @@ static void close_session(struct session *session) {
         uv_timer_stop(&service->timer);
     recall_forget(session);
     state_fini(&session->state);
+    store_op_fini(&session->load);
     free(session);
 }
 
@@ -408,6 +358,11 @@ static void admit(struct session *session, struct ticket *ticket) {
     TAILQ_INSERT_TAIL(list, ticket, link);
 }
 
+// What a held frame follows may have gone to another process.
+static bool is_only_holding(const struct session *session) {
+    return TAILQ_EMPTY(&session->line) && !TAILQ_EMPTY(&session->held);
+}
+
 void session_advance(struct session *session) {
     while (session->loaded) {
         if (exists(session))
@@ -428,7 +383,7 @@ void session_advance(struct session *session) {
         return;
     if (!has_frames(session) && session->change_count == 0 && TAILQ_EMPTY(&session->arrived))
         rest(session);
-    else if (!session->loaded)
+    else if (!session->loaded || (session->doubted && is_only_holding(session)))
         load(session);
 }
 
@@ -460,11 +415,17 @@ static void tick(uv_timer_t *timer) {
             give_up_held(session);
             keep_alive(session);
         }
-        // What a held frame follows may have gone to another process.
-        if (!session->busy && TAILQ_EMPTY(&session->line) && !TAILQ_EMPTY(&session->held))
-            load(session);
+        session->doubted = true;
         session_advance(session);
     }
+}
+
+void session_note_change(struct service *service, const struct store_key *key) {
+    struct session **found = tfind(key, &service->sessions_by_key, store_key_compare);
+    if (!found)
+        return;
+    (*found)->doubted = true;
+    session_advance(*found);
 }
 
 static struct session *open_session(struct service *service, const struct store_key *key) {

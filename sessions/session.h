@@ -2,8 +2,9 @@
 // in order, and drops the state when the line is empty. It is freed once it has nothing to recall
 // either: an idle session lives in the store alone. For the loop's thread.
 //
-// session.c serves the head of the line, where every verdict is final. lookahead.c starts the
-// frames behind it early, so that the engine never waits for a commit.
+// session.c serves the head of the line, where every verdict is final, and change.c its PUTs and
+// DELETEs. lookahead.c starts the frames behind it early, so that the engine never waits for a
+// commit.
 #pragma once
 
 #include "sessions/ticket.h"
@@ -21,10 +22,11 @@ struct session {
 
     bool busy;             // a load or the head's commit is under way, and `state` must stay put
     bool loaded;           // what follows is as the store had it, or as it was committed since
+    bool doubted;          // another process may have changed it since
     struct status absence; // why there is no state, or STATUS_OK
     struct store_record record;
     struct state state;
-    struct store_op load;
+    struct store_op load; // it keeps the bytes of a session that has expired
     struct session_recall recall;
 };
 
@@ -34,17 +36,30 @@ void session_enqueue(struct ticket *ticket);
 // Does all that can be done now. It may free the session.
 void session_advance(struct session *session);
 
+// Another process has committed to this session, which may be what a held frame waits for.
+void session_note_change(struct service *service, const struct store_key *key);
+
 // Frees the sessions that are open only for what they recall.
 void session_close_resting(struct service *service);
 
 // Takes a ticket out of `list` and answers it.
 void session_finish(struct ticket_list *list, struct ticket *ticket);
 
+// Sends the head's write to the store, and sees to what follows. The caller has filled in
+// ticket->op and, unless it deletes, ticket->next.
+void session_write(struct ticket *ticket, enum store_verb verb);
+
+// When a session with this state would expire.
+int64_t session_expiry(const struct state *state);
+
 // Whether a frame is a client's in a session with a source, or the other way round.
 bool session_is_stray(const struct ticket *frame);
 
 // For epochs and generated ids.
 bool session_draw_random(void *bytes, size_t size, struct status *status);
+
+// Makes the write of a PUT or a DELETE at the head of the line, or fails it.
+void change_serve(struct ticket *ticket);
 
 // Moves held frames into the line once what they follow is in it, starts the frames that are likely
 // to be accepted, and in `live` mode skips those that a newer one has overtaken.

@@ -1,32 +1,20 @@
-// The store's thread and its clock. The memory store is the same database as the one on disk, kept
-// in memory, so the two cannot come to differ.
-#include "sessions/store.h"
-
+// Chooses a back end, and words its refusals, so that every store says the same.
 #include <limits.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "sessions/database.h"
+#include "sessions/redis.h"
+#include "sessions/session.h"
+#include "sessions/store_backend.h"
 
-enum { SWEEP_EVERY_MS = 1000 };
-
-static const size_t MAX_DISK_REPLY_BYTES = (size_t)1 << 30;
-
-struct store {
-    struct database *database; // the thread's
-    struct workers *thread;
-    bool in_memory;
-    atomic_size_t reply_bytes;
-    atomic_int session_count;
-    uv_timer_t timer;
-    struct store_op sweep;
-    bool sweeping;
-    void (*expired)(const struct store_key *key, void *context);
-    void *context;
-};
+struct store_key store_key_of(const char *owner, const char *id) {
+    struct store_key key = {0};
+    snprintf(key.owner, sizeof key.owner, "%s", owner ? owner : "");
+    snprintf(key.id, sizeof key.id, "%s", id ? id : "");
+    return key;
+}
 
 int store_key_compare(const void *first, const void *second) {
     const struct store_key *a = first, *b = second;
@@ -36,56 +24,90 @@ int store_key_compare(const void *first, const void *second) {
 
 void store_op_fini(struct store_op *op) {
     buffer_fini(&op->state);
+    buffer_fini(&op->events.lines);
+    buffer_fini(&op->notice);
     buffer_fini(&op->found);
+    free(op->entries);
+    op->entries = NULL;
+    op->entry_count = 0;
+    op->events.count = 0;
 }
 
-static void run_group(void *context, void *const *subjects, int count) {
-    struct store *store = context;
-    struct store_op *ops[WORKERS_MAX_BATCH];
-    for (int i = 0; i < count; i++)
-        ops[i] = subjects[i];
-    database_run(store->database, ops, count);
-    store->reply_bytes = database_reply_bytes(store->database);
-    store->session_count = database_session_count(store->database);
+void store_add_entry(struct store_op *op, struct store_entry entry, const void *bytes) {
+    size_t count = op->entry_count;
+    bool is_full = (count & (count - 1)) == 0; // there is room for a power of two
+    struct store_entry *entries =
+        is_full ? realloc(op->entries, MAX(2 * count, 1) * sizeof entry) : op->entries;
+    if (!entries) {
+        op->found.failed = true;
+        return;
+    }
+    entry.start = op->found.size;
+    buffer_append(&op->found, bytes, entry.size);
+    buffer_append(&op->found, "", 1);
+    op->entries = entries;
+    op->entries[op->entry_count++] = entry;
 }
 
-static void finish(void *subject) {
+static void word_refusal(struct store_op *op) {
+    struct status *status = &op->status;
+    enum status_code code = status->code;
+    const char *id = op->key.id;
+    if (op->verb == STORE_WRITE_RECORD && code == STATUS_TOO_LARGE)
+        FAIL(status, code, "the limit of %d stored records is reached", op->limit);
+    else if (code == STATUS_TOO_LARGE)
+        FAIL(status, code,
+             "the limit of %d sessions is reached; delete some, or raise --max-sessions",
+             op->store->config.max_sessions);
+    else if (code == STATUS_QUEUE_FULL)
+        FAIL(status, code, "this key has its limit of %d sessions; delete some", op->limit);
+    else if (code == STATUS_EXPIRED)
+        FAIL(status, code,
+             "session \"%s\" was idle for its ttl_s and expired; PUT it to start afresh", id);
+    else if (code == STATUS_NOT_FOUND)
+        FAIL(status, code, "there is no session \"%s\"; PUT it first", id);
+    else
+        FAIL(status, code, "\"%s\" has been changed or taken by another process", id);
+}
+
+static bool has_posted(const struct store_op *op) {
+    return op->status.code == STATUS_OK && op->verb != STORE_READ_JOURNAL && op->journal.latest > 0;
+}
+
+void store_finish(void *subject) {
     struct store_op *op = subject;
+    const struct store_config *config = &op->store->config;
+    if (op->status.code == STATUS_OK && (op->state.failed || op->found.failed))
+        FAIL_MEMORY(&op->status);
+    if (op->status.code != STATUS_OK && !op->status.detail[0])
+        word_refusal(op);
+    if (config->posted && has_posted(op))
+        config->posted(config->context);
     op->done(op->context);
 }
 
 void store_submit(struct store *store, struct store_op *op) {
+    op->store = store;
     op->status.code = STATUS_OK;
-    op->task = (struct task){.done = finish, .subject = op};
-    workers_submit(store->thread, &op->task);
-}
-
-static void swept(void *context) {
-    struct store *store = context;
-    struct store_op *op = &store->sweep;
-    const struct store_key *keys = (const void *)op->found.data;
-    if (store->expired && op->status.code == STATUS_OK)
-        for (size_t i = 0; i < op->found.size / sizeof *keys; i++)
-            store->expired(&keys[i], store->context);
-    store_op_fini(op);
-    store->sweeping = false;
-}
-
-static void sweep(uv_timer_t *timer) {
-    struct store *store = timer->data;
-    if (store->sweeping)
+    op->status.detail[0] = '\0';
+    op->journal = (struct store_journal){0};
+    op->now_ms = op->now_ms ? op->now_ms : clock_utc_ms();
+    op->holder = op->holder ? op->holder : store->self;
+    if (!store->closing) {
+        store->submit(store, op);
         return;
-    store->sweeping = true;
-    store->sweep = (struct store_op){
-        .verb = STORE_SWEEP, .now_ms = clock_utc_ms(), .done = swept, .context = store};
-    store_submit(store, &store->sweep);
+    }
+    FAIL(&op->status, STATUS_UNAVAILABLE, "the session store is closed");
+    op->done(op->context);
 }
 
 static bool find_folder(const char *place, char folder[PATH_MAX], struct status *status) {
     const char *state_home = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     int length;
-    if (place && (!*place || strstr(place, "://")))
-        return FAIL(status, STATUS_INVALID, "--state takes a folder or \"memory\"");
+    // What looks like a URL is not quoted, and does not become a folder: it may hold a password.
+    if (place && (!*place || strstr(place, "://") || (strchr(place, ':') && strchr(place, '@'))))
+        return FAIL(status, STATUS_INVALID,
+                    "--state takes a folder, redis://HOST:PORT or \"memory\"");
     if (place)
         length = snprintf(folder, PATH_MAX, "%s", place);
     else if (state_home && state_home[0] == '/')
@@ -99,52 +121,37 @@ static bool find_folder(const char *place, char folder[PATH_MAX], struct status 
     return length < PATH_MAX || FAIL(status, STATUS_INVALID, "the state folder's path is too long");
 }
 
-static bool start(struct store *store, uv_loop_t *loop, const struct store_config *config,
-                  struct status *status) {
-    char folder[PATH_MAX];
-    store->in_memory = config->place && strcmp(config->place, "memory") == 0;
-    if (!store->in_memory && !find_folder(config->place, folder, status))
-        return false;
-    store->database =
-        database_open(store->in_memory ? NULL : folder, config->max_sessions,
-                      store->in_memory ? config->max_memory_bytes : MAX_DISK_REPLY_BYTES, status);
-    if (!store->database)
-        return false;
-    struct workers_config thread = {"visd-store", 1, WORKERS_MAX_BATCH, run_group, store};
-    store->thread = workers_create(loop, &thread, status);
-    return store->thread != NULL;
-}
-
 struct store *store_open(uv_loop_t *loop, const struct store_config *config,
                          struct status *status) {
-    struct store *store = calloc(1, sizeof *store);
-    if (!store) {
-        FAIL_MEMORY(status);
+    struct store common = {.loop = loop, .config = *config};
+    if (!session_draw_random(&common.self, sizeof common.self, status))
         return NULL;
-    }
-    if (!start(store, loop, config, status)) {
-        database_close(store->database);
-        free(store);
-        return NULL;
-    }
-    store->expired = config->expired;
-    store->context = config->context;
-    uv_timer_init(loop, &store->timer);
-    store->timer.data = store;
-    uv_timer_start(&store->timer, sweep, SWEEP_EVERY_MS, SWEEP_EVERY_MS);
-    return store;
-}
-
-static void release(uv_handle_t *timer) {
-    free(timer->data);
+    common.in_memory = config->place && strcmp(config->place, "memory") == 0;
+    if (common.in_memory)
+        return store_open_sqlite(&common, NULL, status);
+    if (config->place && redis_is_url(config->place))
+        return store_open_redis(&common, status);
+    char folder[PATH_MAX];
+    return find_folder(config->place, folder, status) ? store_open_sqlite(&common, folder, status)
+                                                      : NULL;
 }
 
 void store_close(struct store *store) {
     if (!store)
         return;
-    workers_destroy(store->thread);
-    database_close(store->database);
-    uv_close((uv_handle_t *)&store->timer, release);
+    store->closing = true;
+    store->close(store);
+}
+
+uv_loop_t *store_loop(const struct store *store) {
+    return store->loop;
+}
+
+bool store_check(const struct store *store, struct status *status) {
+    if (!store->link || store->link->code == STATUS_OK)
+        return true;
+    *status = *store->link;
+    return false;
 }
 
 size_t store_memory_bytes(const struct store *store) {

@@ -108,6 +108,9 @@ void ticket_fail_store(struct ticket *ticket, const struct status *status) {
     case STATUS_CONFLICT:
         reply->code = "newer_state";
         break;
+    case STATUS_FORBIDDEN:
+        lock_refuse(&ticket->key, reply);
+        break;
     case STATUS_TOO_LARGE:
         reply->status.code = STATUS_UNAVAILABLE;
         reply->code = "too_many_sessions";
@@ -133,12 +136,25 @@ void reply_fail_draining(struct reply *reply) {
     reply->code = "draining";
 }
 
+static void on_caught_up(const struct status *status, void *service) {
+    (void)status;
+    service_count_answer(service);
+}
+
+// Last of all the journal is read, so that subscribers get the events of the last frames.
 static void check_drained(void *subject) {
     struct service *service = subject;
     void (*drained)(void *) = service->drained;
     service->checking_drained = false;
     if (service->unanswered > 0)
         return;
+    if (!service->caught_up || journal_is_awaited(service->journal)) {
+        service->caught_up = true;
+        service->unanswered++;
+        service->last_read = (struct journal_waiter){on_caught_up, .context = service};
+        journal_catch_up(service->journal, &service->last_read);
+        return;
+    }
     service->drained = NULL;
     drained(service->drained_context);
 }
@@ -172,6 +188,7 @@ static void deliver(void *subject) {
     service_release(service, ticket->charge);
     account_release(ticket->account, ticket->account_charge);
     json_decref(ticket->changes);
+    buffer_fini(&ticket->imported);
     store_op_fini(&ticket->op);
     state_fini(&ticket->next);
     image_fini(&ticket->input);

@@ -5,8 +5,8 @@
 #include "sessions/account.h"
 #include "sessions/recall.h"
 #include "sessions/state.h"
-#include "sessions/store.h"
 #include "sessions/thumbnails.h"
+#include "sessions/upkeep.h"
 
 TAILQ_HEAD(ticket_list, ticket);
 
@@ -18,7 +18,9 @@ struct service {
     struct service_limits limits;
     struct source_keeper sources;
     struct store *store;
+    struct journal *journal;
     struct events *events;
+    struct upkeep upkeep;
     struct workers *pool;    // prepares and tracks frames
     struct workers *batcher; // runs the engine
     struct accounts accounts;
@@ -34,10 +36,11 @@ struct service {
     size_t bytes_in_flight;
     size_t recalled_bytes; // of those, what sessions keep of their last frames
     int unanswered;
-    bool draining, checking_drained;
+    bool draining, checking_drained, caught_up;
     void (*drained)(void *context); // NULL once it has been called
     void *drained_context;
     struct task drain_check;
+    struct journal_waiter last_read;
 };
 
 enum ticket_kind { TICKET_FRAME, TICKET_IMAGE, TICKET_PUT, TICKET_DELETE, TICKET_READ };
@@ -71,6 +74,7 @@ struct ticket {
     TAILQ_ENTRY(ticket) link; // in the session's line, or among its held frames
     int64_t track_id;         // of a thumbnail that is asked for
     json_t *changes;          // of a PUT
+    struct buffer imported;   // of a PUT that replaces the session: a state
     struct state next;        // what the session becomes if the commit succeeds
 
     // Of a frame or an image.

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from serving import PATIENCE_S, Daemon, wait_for
+from serving import PATIENCE_S, Daemon, reserve_port, wait_for
 
 from conftest import ROOT
 
@@ -44,11 +44,7 @@ def configure(port: int, replica_urls: Sequence[str], hashing: bool) -> str:
 def proxy(replica_urls: Sequence[str], hashing: bool = True) -> Iterator[Proxy]:
     nginx = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
     assert nginx, "scripts/install-packages test installs nginx"
-    with socket.socket() as holder, tempfile.TemporaryDirectory() as folder:
-        # Bound but not listening, it keeps the port from other tests and not from nginx.
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        port = holder.getsockname()[1]
+    with reserve_port() as port, tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "nginx.conf")
         config.write_text(configure(port, replica_urls, hashing))
         alone = "daemon off; master_process off;"

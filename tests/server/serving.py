@@ -40,6 +40,15 @@ def wait_for(condition: Callable[[], object]) -> None:
         time.sleep(0.01)
 
 
+@contextmanager
+def reserve_port() -> Iterator[int]:
+    """Bound but not listening, it is kept from other tests and not from this one's servers."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
 def draw(*shapes: tuple[Colour, Box], width: int = 128, height: int = 96) -> Pixels:
     pixels = np.zeros((height, width, 3), np.uint8)
     for colour, (x, y, w, h) in shapes:

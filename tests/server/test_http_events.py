@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pytest
 from listening import kinds, listen, unstamped
 from serving import GREEN, RED, YELLOW, Gate, draw, encode, ok, person, problem, serve, wait_for
 
@@ -63,7 +64,9 @@ def test_only_committed_frames_are_published(blobs: Program, tmp_path: Path) -> 
             done = sum("skipped" not in ok(reply.result()) for reply in waiting)
             daemon.delete("a")
             assert done < len(waiting)
-            assert kinds(list(feed)) == ["track_started", *["frame"] * (1 + done), "session_ended"]
+            assert kinds(list(feed)) == [
+                *("track_started", *["frame"] * (1 + done), "track_ended", "session_ended")
+            ]
 
 
 def test_a_noisy_still_scene_starts_each_object_once(blobs: Program) -> None:
@@ -76,8 +79,8 @@ def test_a_noisy_still_scene_starts_each_object_once(blobs: Program) -> None:
                 noisy = scene * (1 if frame < 30 else 0.9) + random.normal(0, 3, scene.shape)
                 daemon.track("still", encode(noisy.clip(0, 255).astype(np.uint8)))
             daemon.delete("still")
-            told = sorted((event["type"], event["label"]) for event in feed)
-    assert told == [("track_started", "car"), ("track_started", "person")]
+            told = [(event["type"], event["frame"]) for event in feed]
+    assert told == [("track_started", 0)] * 2 + [("track_ended", 59)] * 2
 
 
 def test_a_reader_resumes_where_it_left_off(blobs: Program) -> None:
@@ -92,7 +95,7 @@ def test_a_reader_resumes_where_it_left_off(blobs: Program) -> None:
 
         with listen(daemon, "a", after=start) as feed:
             events = list(feed)
-        assert kinds(events) == ["track_started", "frame", "frame", "frame", "session_ended"]
+        assert kinds(events) == ["track_started", *["frame"] * 3, "track_ended", "session_ended"]
         with listen(daemon, "a", last_event_id=events[1]["id"]) as feed:
             assert list(feed) == events[2:]
         with listen(daemon, "a", after=events[2]["id"], last_event_id=start, types="frame") as feed:
@@ -117,7 +120,7 @@ def test_a_reader_is_told_that_the_history_has_moved_on(blobs: Program) -> None:
         daemon.delete("quiet")
 
         with listen(daemon, "a", after=start) as feed:
-            missed, started, *frames, _ = feed
+            missed, started, *frames, _, _ = feed
         assert missed == {"type": "missed", "reason": "overflow", "count": None}
         assert started["type"] == "track_started"  # frames push out only frames
         assert 0 < len(frames) < 20
@@ -128,20 +131,56 @@ def test_a_reader_is_told_that_the_history_has_moved_on(blobs: Program) -> None:
             assert kinds(list(feed)) == ["session_ended"]
 
 
-def test_a_reader_is_told_of_a_restart(blobs: Program, tmp_path: Path) -> None:
-    with serve(blobs, "--state", tmp_path) as daemon:
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_reader_resumes_after_a_restart(blobs: Program, tmp_path: Path, stored: bool) -> None:
+    state = "--state", tmp_path if stored else "memory"
+    with serve(blobs, *state) as daemon:
         daemon.create("a")
         with listen(daemon, "a", types="track_started") as feed:
             daemon.track("a", person())
             daemon.process.send_signal(signal.SIGTERM)
             (first,) = feed  # and the stream ends cleanly
-    with serve(blobs, "--state", tmp_path) as daemon:
+    with serve(blobs, *state) as daemon:
+        daemon.put("a", size=96)
         daemon.track("a", encode(draw((RED, (16, 16, 32, 48)), (GREEN, (70, 40, 40, 20)))))
         with listen(daemon, "a", after=feed.last_id, types="track_started") as feed:
-            missed, second = feed.take(2)
-    assert missed == {"type": "missed", "reason": "restart", "count": None}
-    assert (first["track_id"], second["track_id"]) == (1, 2)
-    assert first["id"] != second["id"]
+            if not stored:
+                assert feed.take(1) == [{"type": "missed", "reason": "restart", "count": None}]
+            (second,) = feed.take(1)
+    assert (first["track_id"], second["track_id"]) == (1, 2 if stored else 1)
+    assert first["id"] < second["id"]
+
+
+def test_frames_that_nobody_asked_for_count_as_missed(blobs: Program) -> None:
+    with serve(blobs) as daemon:
+        daemon.create("a")
+        with listen(daemon, "a", types="track_started") as feed:
+            daemon.track("a", person())
+            feed.take(1)
+        with listen(daemon, "a", after=feed.last_id) as feed:
+            assert feed.take(1) == [{"type": "missed", "reason": "overflow", "count": None}]
+
+
+@pytest.mark.parametrize("reason", ["deleted", "expired", "replaced"])
+def test_a_sessions_end_is_that_of_its_tracks_and_stays(blobs: Program, reason: str) -> None:
+    zone = {"name": "all", "points": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    with serve(blobs) as daemon:
+        daemon.create("a", zones=[zone])
+        daemon.track("a", encode(draw((RED, (16, 16, 32, 48)), (GREEN, (70, 40, 40, 20)))))
+        daemon.track("a", person(), frame=25)  # the car is lost, but has not ended
+        with listen(daemon, "a") as feed:
+            if reason == "deleted":
+                daemon.delete("a")
+            elif reason == "expired":
+                ok(daemon.put("a", ttl_s=1))
+            else:
+                exported = daemon.get("/v1/sessions/a/state").content
+                ok(daemon.request("PUT", "/v1/sessions/a/state", data=exported))
+            *last, end = feed
+    assert kinds(last) == ["zone_left", "zone_left", "track_ended", "track_ended"]
+    assert {(event["frame"], event["time_ms"]) for event in last} == {(25, 1000)}
+    assert {event["label"]: event["dwell_s"] for event in last[:2]} == {"person": 1, "car": 0}
+    assert (end["type"], end["reason"]) == ("session_ended", reason)
 
 
 def test_a_reader_that_stalls_holds_up_nobody_and_learns_its_loss(blobs: Program) -> None:

@@ -13,12 +13,13 @@ from keyed import ANN, ANN_READS, BOB, make_token, serve_keyed
 from listening import listen
 from serving import Daemon, ok, person, problem, wait_for
 
-from conftest import Program
+from conftest import ROOT, Program
 from mock_cameras import mjpeg, mock
 
 SECRET = "anns-own"  # her session, and all else that she names
 SESSION = "/v1/sessions/{id}"
 MODEL = "/v2/models/visd"
+EXPORT = (ROOT / "tests/sessions/export_format_1.bin").read_bytes()
 
 
 class Sight(Enum):
@@ -82,8 +83,10 @@ ROWS = {
     f"POST {SESSION}/video": Row(Sight.HIDDEN, True, True, status=(400,)),
     f"POST {MODEL}/infer": INFER,
     f"POST {MODEL}/versions/1/infer": INFER,
+    f"GET {SESSION}/state": Row(Sight.HIDDEN),
     f"DELETE {SESSION}": Row(Sight.HIDDEN, writes=True, status=(204,)),
     f"PUT {SESSION}": Row(Sight.OWN, writes=True, status=(200, 201)),
+    f"PUT {SESSION}/state": Row(Sight.OWN, True, False, {"data": EXPORT}, status=(200, 201)),
 }
 
 
@@ -155,13 +158,15 @@ def test_one_key_sees_and_changes_nothing_of_another(daemon: Daemon) -> None:
             assert response.status_code == 404, (route, response.text)
         elif row.sight is Sight.SHARED:
             assert response.content == ask(ann, route).content, route
-        elif route.startswith("PUT"):
+        elif route == f"PUT {SESSION}":
             assert ok(response, 201)["frames"] == 0
         else:
             assert response.status_code in row.status, (route, response.text)
-            assert SECRET not in response.text, route
+            assert SECRET not in response.text or route.startswith("PUT"), route  # he named it
 
     # His session of the same name has its own tracks and pictures.
+    bob.delete(SECRET)
+    bob.create(SECRET)
     problem(bob.get(f"/v1/sessions/{SECRET}/tracks/1/thumbnail"), 404, "thumbnail_not_found")
     assert bob.track(SECRET, person(64))["started"] == [1]
     assert bob.delete(SECRET).status_code == 204

@@ -91,7 +91,7 @@ def test_every_reply_and_event_fits_its_schema(blobs: Program) -> None:
     with (
         mock(mjpeg()) as camera,
         serve(blobs, "--allow-source", f"http://{camera.address}") as daemon,
-        listen(daemon, after="0123456789abcdef-1") as feed,
+        listen(daemon, after="1000000000000000") as feed,
     ):
         tour = Tour(daemon)
         tour.ask(f"PUT {SESSION}", 201, json=options)
@@ -108,6 +108,9 @@ def test_every_reply_and_event_fits_its_schema(blobs: Program) -> None:
         tour.ask(f"DELETE {SESSION}", 204, "camera")
         tour.ask(f"GET {SESSION}", 404, "camera")
         tour.ask("POST /v1/sessions", 201)
+        exported = daemon.get("/v1/sessions/a/state").content
+        tour.ask(f"PUT {SESSION}/state", 201, "copy", data=exported)
+        tour.ask(f"PUT {SESSION}/state", 200, "copy", data=exported)
 
         endless = {f"GET {SESSION}/{name}" for name in ("ws", "preview", "events")}
         endless.add("GET /v1/events")

@@ -1,65 +1,21 @@
 """--webhook, against a receiver on loopback."""
 
 import base64
-import json
 import signal
-import threading
-import time
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from listening import kinds, listen
-from serving import PATIENCE_S, Json, person, serve, wait_for
+from receiving import HANG_UP, Receiver, receive
+from serving import PATIENCE_S, person, serve, wait_for
 
 from conftest import Program
-
-HANG_UP = 0
-
-
-class Receiver(ThreadingHTTPServer):
-    """Gives the `answers` in turn and then 204, while it is `open`."""
-
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://ann:hunter2@127.0.0.1:{self.server_port}/hook?token=sesame"
-        self.answers: list[int] = []
-        self.events: list[Json] = []
-        self.times: list[float] = []
-        self.heads: set[tuple[str, str, str]] = set()
-        self.open = threading.Event()
-        self.open.set()
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    server: Receiver
-
-    def do_POST(self) -> None:
-        receiver = self.server
-        receiver.heads.add((self.path, self.headers["Content-Type"], self.headers["Authorization"]))
-        receiver.times.append(time.monotonic())
-        receiver.events.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        receiver.open.wait(PATIENCE_S)
-        status = receiver.answers.pop(0) if receiver.answers else 204
-        if status == HANG_UP:
-            self.close_connection = True
-            return
-        self.send_response(status)
-        self.send_header("Content-Length", "0")
-        self.send_header("Location", "/elsewhere")
-        if status == 429:
-            self.send_header("Retry-After", "1")
-        self.end_headers()
 
 
 @pytest.fixture
 def receiver() -> Iterator[Receiver]:
-    with Receiver() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with receive() as server:
         yield server
-        server.open.set()
-        server.shutdown()
 
 
 def test_every_event_but_frames_is_posted_in_order(blobs: Program, receiver: Receiver) -> None:
@@ -67,8 +23,8 @@ def test_every_event_but_frames_is_posted_in_order(blobs: Program, receiver: Rec
         daemon.create("a", zones=[{"name": "all", "points": [[0, 0], [1, 0], [1, 1], [0, 1]]}])
         daemon.track("a", person())
         daemon.delete("a")
-        wait_for(lambda: len(receiver.events) == 3)
-        events = [event for event in feed.take(4) if event["type"] != "frame"]
+        wait_for(lambda: len(receiver.events) == 5)
+        events = [event for event in feed.take(6) if event["type"] != "frame"]
         assert receiver.events == [{"owner": "default", **event} for event in events]
     login = "Basic " + base64.b64encode(b"ann:hunter2").decode()
     assert receiver.heads == {("/hook?token=sesame", "application/json", login)}
@@ -114,7 +70,7 @@ def test_a_stalled_receiver_holds_up_nothing_and_learns_its_loss(
         receiver.open.set()
         wait_for(lambda: "session_ended" in kinds(receiver.events))
     (missed,) = [event for event in receiver.events if event["type"] == "missed"]
-    assert len({event["id"] for event in receiver.events if "id" in event}) + missed["count"] == 20
+    assert len({event["id"] for event in receiver.events if "id" in event}) + missed["count"] == 21
 
 
 def test_stopping_posts_what_is_waiting(blobs: Program, receiver: Receiver) -> None:

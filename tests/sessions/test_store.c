@@ -1,71 +1,119 @@
-// What every store must do, run on each, and then what is particular to the one on disk.
+// What every store must do, run on each: in memory, in a folder and on a real server.
 #include <criterion/criterion.h>
-#include <limits.h>
-#include <sqlite3.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "sessions/store.h"
+#include "tests/support/redis_server.h"
 #include "tests/support/rig.h"
 
 TestSuite(store, .timeout = 60);
 
-static const int64_t HOUR_MS = 3600000, WEEK_MS = 7 * 24 * 3600000;
+enum { MAX_SESSIONS = 3, REPLY_BYTES = 100, LANE_BYTES = 1000, OTHER_HOLDER = 99 };
 
-// Times are hours ahead, so the store's own sweeps find nothing to do.
+static const int64_t HOUR_MS = 3600000, WEEK_MS = 7 * 24 * 3600000;
+static const int64_t EPOCH = INT64_MIN + 7; // which a double would round
+
+// It has a clock of its own.
 struct bench {
     uv_loop_t loop;
+    const char *place;
     struct store *store;
     int64_t now_ms;
     struct store_op op; // the last
+    int posts;
+};
+
+// Sessions expire an hour from now, unless it says otherwise.
+struct call {
+    enum store_verb verb;
+    const char *id, *state, *owner, *reply, *events, *notice;
+    int64_t epoch, version, expires_at_ms, serial, holder;
+    struct store_record former;
+    struct store_lease lease;
+    int limit;
 };
 
 static void note_done(void *done) {
     *(bool *)done = true;
 }
 
-static void append_text(struct buffer *buffer, const char *text) {
-    buffer_append(buffer, text, strlen(text));
+static struct buffer buffer_of(const char *text) {
+    struct buffer buffer = {0};
+    if (text)
+        buffer_append(&buffer, text, strlen(text));
+    return buffer;
 }
 
-// `text` is the state, and for a commit the reply too. Records expire an hour from now.
-static enum status_code run(struct bench *bench, enum store_verb verb, const char *id,
-                            int64_t epoch, int64_t version, const char *text) {
+// `events` has one letter for each.
+static enum status_code run(struct bench *bench, struct call call) {
     bool done = false;
+    struct buffer reply = buffer_of(call.reply);
     struct store_op *op = &bench->op;
     store_op_fini(op);
-    *op = (struct store_op){.done = note_done,
-                            .context = &done,
-                            .verb = verb,
-                            .key = {"owner"},
-                            .now_ms = bench->now_ms,
-                            .record = {epoch, version, bench->now_ms + HOUR_MS},
-                            .reply = &op->state,
-                            .serial = version,
-                            .limit = 10};
-    snprintf(op->key.id, sizeof op->key.id, "%s", id);
-    append_text(&op->state, text);
+    *op = (struct store_op){note_done,
+                            &done,
+                            call.verb,
+                            store_key_of(call.owner ? call.owner : "the/owner", call.id),
+                            bench->now_ms,
+                            call.holder,
+                            {EPOCH + call.epoch, call.version,
+                             call.expires_at_ms ? call.expires_at_ms : bench->now_ms + HOUR_MS},
+                            call.former,
+                            buffer_of(call.state),
+                            call.reply ? &reply : NULL,
+                            call.serial,
+                            call.limit,
+                            {buffer_of(call.events), call.events ? (int)strlen(call.events) : 0},
+                            buffer_of(call.notice),
+                            .lease = call.lease};
     store_submit(bench->store, op);
+    cr_assert(!done);
     while (!done)
         uv_run(&bench->loop, UV_RUN_ONCE);
     op->context = NULL;
+    op->reply = NULL;
+    buffer_fini(&reply);
     return op->status.code;
 }
 
-static enum status_code ask(struct bench *bench, enum store_verb verb, const char *id) {
-    return run(bench, verb, id, 0, 0, "");
+#define expect(outcome, ...)                                                                       \
+    cr_assert_eq(run(bench, (struct call){.verb = __VA_ARGS__}), STATUS_##outcome, "%s: %d: %s",   \
+                 bench->place, bench->op.status.code, bench->op.status.detail)
+
+// The last list, as "id=bytes id=bytes".
+static const char *listed(const struct bench *bench) {
+    static char text[256];
+    int length = text[0] = 0;
+    for (size_t i = 0; i < bench->op.entry_count; i++) {
+        const struct store_entry *entry = &bench->op.entries[i];
+        length += snprintf(text + length, sizeof text - (size_t)length, "%s%s%s%s", i ? " " : "",
+                           entry->key.id, entry->size ? "=" : "",
+                           (char *)bench->op.found.data + entry->start);
+    }
+    return text;
+}
+
+#define expect_list(text, ...)                                                                     \
+    do {                                                                                           \
+        expect(OK, __VA_ARGS__);                                                                   \
+        cr_assert(strcmp(listed(bench), text) == 0, "%s: %s", bench->place, listed(bench));        \
+    } while (0)
+
+static void count_post(void *bench) {
+    ((struct bench *)bench)->posts++;
 }
 
 static void with_store(const char *place, void (*check)(struct bench *)) {
     struct status status;
-    struct bench bench = {.now_ms = clock_utc_ms()};
+    struct bench bench = {.place = place};
+    struct store_config config = {place,      MAX_SESSIONS, REPLY_BYTES,      REPLY_BYTES,
+                                  LANE_BYTES, count_post,   .context = &bench};
     uv_loop_init(&bench.loop);
-    bench.store =
-        store_open(&bench.loop, &(struct store_config){place, 2, 100, NULL, NULL}, &status);
+    bench.store = store_open(&bench.loop, &config, &status);
     cr_assert(bench.store, "%s", status.detail);
+    bench.now_ms = clock_utc_ms();
     check(&bench);
     store_op_fini(&bench.op);
     store_close(bench.store);
@@ -75,171 +123,215 @@ static void with_store(const char *place, void (*check)(struct bench *)) {
 
 static void with_each_store(void (*check)(struct bench *)) {
     char *folder = folder_create();
+    struct redis_server server = redis_server_start();
     with_store("memory", check);
     with_store(folder, check);
+    with_store(server.url, check);
+    redis_server_stop(&server);
     folder_destroy(folder);
 }
 
-static void compare_and_set(struct bench *bench) {
-    cr_assert_eq(run(bench, STORE_COMMIT, "a", 7, 0, "ghost"), STATUS_CONFLICT);
-    cr_assert_eq(ask(bench, STORE_LOAD, "a"), STATUS_NOT_FOUND);
-    cr_assert_eq(run(bench, STORE_CREATE, "a", 7, 0, "first"), STATUS_OK);
-    cr_assert_eq(run(bench, STORE_CREATE, "a", 8, 0, "rival"), STATUS_CONFLICT);
-    cr_assert_eq(run(bench, STORE_COMMIT, "a", 7, 0, "second"), STATUS_OK);
-    cr_assert_eq(run(bench, STORE_COMMIT, "a", 7, 0, "stale"), STATUS_CONFLICT);
-    cr_assert_eq(run(bench, STORE_COMMIT, "a", 8, 1, "namesake"), STATUS_CONFLICT);
-    cr_assert_eq(ask(bench, STORE_LOAD, "a"), STATUS_OK);
+#define STORE_TEST(name)                                                                           \
+    static void name(struct bench *bench);                                                         \
+    Test(store, name) {                                                                            \
+        with_each_store(name);                                                                     \
+    }                                                                                              \
+    static void name(struct bench *bench)
+
+STORE_TEST(a_write_is_a_compare_and_set) {
+    expect(CONFLICT, STORE_COMMIT, "a", "ghost");
+    expect(NOT_FOUND, STORE_LOAD, "a");
+    expect(OK, STORE_CREATE, "a", "first");
+    expect(CONFLICT, STORE_CREATE, "a", "rival", .epoch = 1);
+    expect(OK, STORE_COMMIT, "a", "second", .reply = "answer");
+    cr_assert_eq(bench->op.record.version, 1);
+    expect(CONFLICT, STORE_COMMIT, "a", "stale");
+    expect(CONFLICT, STORE_COMMIT, "a", "namesake", .epoch = 1, .version = 1);
+    expect(CONFLICT, STORE_CREATE, "a", "import", .epoch = 1, .former = {EPOCH, 0});
+    expect(CONFLICT, STORE_DELETE, "a");
+    expect(NOT_FOUND, STORE_LOAD, "a", .owner = "stranger");
+    expect(OK, STORE_LOAD, "a", .epoch = 5);
     cr_assert_str_eq((char *)bench->op.state.data, "second");
-    cr_assert(bench->op.record.epoch == 7 && bench->op.record.version == 1);
-    cr_assert_eq(ask(bench, STORE_DELETE, "a"), STATUS_OK);
-    cr_assert_eq(run(bench, STORE_COMMIT, "a", 7, 1, "ghost"), STATUS_CONFLICT);
-    cr_assert_eq(store_memory_bytes(bench->store), 0);
+    cr_assert(bench->op.record.epoch == EPOCH && bench->op.record.version == 1);
+
+    expect(OK, STORE_CREATE, "a", "import", .epoch = 1, .former = {EPOCH, 1});
+    expect(NOT_FOUND, STORE_READ_REPLY, "a", .epoch = 1);
+    cr_assert_eq(store_session_count(bench->store), 1);
+    expect(OK, STORE_DELETE, "a", .epoch = 1);
+    expect(CONFLICT, STORE_COMMIT, "a", "ghost", .epoch = 1);
+    cr_assert(store_memory_bytes(bench->store) == 0 && store_session_count(bench->store) == 0);
 }
 
-Test(store, a_commit_is_a_compare_and_set) {
-    with_each_store(compare_and_set);
-}
-
-static void expiry(struct bench *bench) {
-    run(bench, STORE_CREATE, "a", 1, 0, "state");
-    run(bench, STORE_CREATE, "b", 2, 0, "state");
-    cr_assert_eq(run(bench, STORE_CREATE, "c", 3, 0, "state"), STATUS_TOO_LARGE);
+STORE_TEST(an_expired_session_is_ended_once_and_remembered_for_a_week) {
+    expect(OK, STORE_CREATE, "a", "state");
+    expect(OK, STORE_CREATE, "b", "state");
     bench->now_ms += HOUR_MS - 1;
-    cr_assert_eq(ask(bench, STORE_LOAD, "a"), STATUS_OK);
-    run(bench, STORE_TOUCH, "b", 2, 0, "");
+    expect(OK, STORE_LOAD, "a");
+    expect(OK, STORE_TOUCH, "b");
     bench->now_ms += 1;
-    cr_assert_eq(ask(bench, STORE_LOAD, "a"), STATUS_EXPIRED);
-    cr_assert_eq(run(bench, STORE_CREATE, "c", 3, 0, "state"), STATUS_OK);
-    ask(bench, STORE_LIST, "");
-    cr_assert_eq(bench->op.found.size, 2 * sizeof(struct store_entry));
-    cr_assert_str_eq(((struct store_entry *)bench->op.found.data)->id, "b");
+    expect(EXPIRED, STORE_LOAD, "a");
+    cr_assert_str_eq((char *)bench->op.state.data, "state");
+    expect_list("b", STORE_LIST);
+    expect(NOT_FOUND, STORE_LOAD_DUE); // a touch may be on its way
+    expect(CONFLICT, STORE_EXPIRE, "a");
 
-    bench->now_ms += WEEK_MS - 1;
-    ask(bench, STORE_SWEEP, "");
-    cr_assert_eq(run(bench, STORE_COMMIT, "a", 1, 0, "ghost"), STATUS_CONFLICT);
-    cr_assert_eq(ask(bench, STORE_LOAD, "a"), STATUS_EXPIRED);
+    bench->now_ms += 2000;
+    expect(OK, STORE_LOAD_DUE, .owner = "");
+    cr_assert_str_eq(bench->op.key.owner, "the/owner");
+    cr_assert(strcmp(bench->op.key.id, "a") == 0 && bench->op.state.size == 5);
+    expect(OK, STORE_EXPIRE, "a", .events = "x");
+    expect(CONFLICT, STORE_EXPIRE, "a", .events = "y");
+    expect_list("a=x", STORE_READ_JOURNAL);
+
+    bench->now_ms += WEEK_MS - 2001;
+    expect(OK, STORE_SWEEP);
+    expect(CONFLICT, STORE_COMMIT, "a", "ghost");
+    expect(EXPIRED, STORE_LOAD, "a");
     bench->now_ms += 1;
-    cr_assert_eq(ask(bench, STORE_LOAD, "a"), STATUS_NOT_FOUND);
-    cr_assert_eq(run(bench, STORE_CREATE, "b", 4, 0, "afresh"), STATUS_OK);
-    ask(bench, STORE_DELETE, "b");
-    cr_assert_eq(ask(bench, STORE_LOAD, "b"), STATUS_NOT_FOUND);
+    expect(NOT_FOUND, STORE_LOAD, "a");
+    expect(OK, STORE_EXPIRE, "b");
+    expect(OK, STORE_CREATE, "b", "afresh");
+    expect(OK, STORE_DELETE, "b");
+    expect(NOT_FOUND, STORE_LOAD, "b");
 }
 
-Test(store, an_expired_session_is_remembered_for_a_week) {
-    with_each_store(expiry);
+STORE_TEST(sessions_are_limited_and_listed) {
+    expect(OK, STORE_CREATE, "b", "state", .expires_at_ms = STORE_NEVER);
+    expect(OK, STORE_CREATE, "B", "state", .limit = 2);
+    expect(QUEUE_FULL, STORE_CREATE, "c", "state", .limit = 2);
+    expect(OK, STORE_CREATE, "a", "state", "stranger", .limit = 2);
+    expect(TOO_LARGE, STORE_CREATE, "c", "state");
+    expect(OK, STORE_CREATE, "B", "import", .former = {EPOCH, 0}, .limit = 2);
+    expect_list("B b", STORE_LIST);
+    expect_list("B", STORE_LIST, .limit = 1);
+    expect_list("b", STORE_LIST, "B");
+    cr_assert_eq(bench->op.entries[0].number, STORE_NEVER);
+    expect_list("b", STORE_LIST_LASTING, .owner = "");
+    cr_assert_str_eq(bench->op.entries[0].key.owner, "the/owner");
+
+    bench->now_ms += HOUR_MS; // the expired take no place
+    expect(OK, STORE_CREATE, "c", "state", .limit = 2);
+    cr_assert_eq(store_session_count(bench->store), 2);
 }
 
-static void replies(struct bench *bench) {
-    run(bench, STORE_CREATE, "a", 1, 0, "state");
-    for (int serial = 0; serial < 10; serial++)
-        run(bench, STORE_COMMIT, "a", 1, serial, (char[]){(char)('0' + serial), '\0'});
-    cr_assert_eq(run(bench, STORE_READ_REPLY, "a", 1, 1, ""), STATUS_NOT_FOUND);
-    cr_assert_eq(run(bench, STORE_READ_REPLY, "a", 2, 2, ""), STATUS_NOT_FOUND);
-    cr_assert_eq(run(bench, STORE_READ_REPLY, "a", 1, 2, ""), STATUS_OK);
+STORE_TEST(the_last_replies_are_kept_and_the_oldest_make_room) {
+    expect(OK, STORE_CREATE, "a", "state");
+    for (int i = 0; i < 10; i++)
+        expect(OK, STORE_COMMIT, "a", "state", .reply = (char[]){'0' + i, '\0'}, .version = i,
+               .serial = i);
+    expect(NOT_FOUND, STORE_READ_REPLY, "a", .serial = 1);
+    expect(NOT_FOUND, STORE_READ_REPLY, "a", .serial = 2, .epoch = 1);
+    expect(OK, STORE_READ_REPLY, "a", .serial = 2);
     cr_assert_str_eq((char *)bench->op.found.data, "2");
+
+    bench->now_ms++;
+    expect(OK, STORE_CREATE, "b", "state");
+    for (int i = 0; i < 3; i++)
+        expect(OK, STORE_COMMIT, "b", "state", .reply = "thirty-three bytes of a reply....",
+               .version = i, .serial = i);
+    expect(NOT_FOUND, STORE_READ_REPLY, "a", .serial = 2);
+    expect(OK, STORE_READ_REPLY, "b", .serial = 0);
+    cr_assert_eq(store_memory_bytes(bench->store), strcmp(bench->place, "memory") ? 0 : 100);
 }
 
-Test(store, the_last_replies_are_kept) {
-    with_each_store(replies);
+STORE_TEST(only_a_write_that_succeeds_is_posted) {
+    expect(OK, STORE_CREATE, "a", "state", .events = "nothing was replaced", .notice = "new");
+    expect(OK, STORE_COMMIT, "a", "state", .events = "xyz", .reply = "unwatched");
+    expect(CONFLICT, STORE_COMMIT, "a", "state", .events = "lost", .notice = "lost");
+    expect(OK, STORE_CREATE, "a", "state", .events = "r", .former = {EPOCH, 1});
+    bench->now_ms -= 5000; // another replica's clock
+    expect(OK, STORE_POST, "b", .events = "p");
+    expect(OK, STORE_DELETE, "a", .events = "d");
+    expect_list("a=new a=xyz a=r b=p a=d", STORE_READ_JOURNAL);
+    cr_assert_eq(bench->posts, 5);
+
+    const struct store_entry *entries = bench->op.entries;
+    cr_assert(entries[0].lane == LANE_NOTICES && entries[1].lane == LANE_EVENTS);
+    cr_assert_eq(entries[0].number / 1000, bench->now_ms + 5000);
+    cr_assert(entries[1].number == entries[0].number + 3 && entries[4].number > entries[3].number);
+    cr_assert(bench->op.journal.latest == entries[4].number &&
+              bench->op.journal.born < entries[0].number);
+    int64_t second = entries[1].number;
+    expect_list("a=r b=p a=d", STORE_READ_JOURNAL, .serial = second);
 }
 
-static void reply_cap(struct bench *bench) {
-    run(bench, STORE_CREATE, "a", 1, 0, "state");
-    for (int serial = 0; serial < 5; serial++)
-        run(bench, STORE_COMMIT, "a", 1, serial, "thirty bytes of a long reply..");
-    cr_assert_eq(store_memory_bytes(bench->store), 90);
-    cr_assert_eq(run(bench, STORE_READ_REPLY, "a", 1, 1, ""), STATUS_NOT_FOUND);
-    cr_assert_eq(run(bench, STORE_READ_REPLY, "a", 1, 2, ""), STATUS_OK);
+STORE_TEST(the_journal_is_paged_and_each_lane_has_a_limit) {
+    expect(OK, STORE_POST, "rare", .notice = "n");
+    int64_t start = bench->op.journal.latest;
+    for (int i = 0; i < 300; i++)
+        expect(OK, STORE_POST, "a", .events = "wxyz");
+    for (int i = 0; i < 20; i++)
+        expect(OK, STORE_POST, "b", .notice = "n");
+    expect(OK, STORE_READ_JOURNAL);
+    struct store_journal marks = bench->op.journal;
+    cr_assert(marks.dropped[LANE_EVENTS] == start + 50 * 4 && marks.dropped[LANE_NOTICES] == 0);
+    cr_assert(bench->op.entry_count == STORE_JOURNAL_PAGE && bench->op.entries[0].number == start);
+    cr_assert_eq(marks.latest, bench->op.entries[STORE_JOURNAL_PAGE - 1].number);
+    expect(OK, STORE_READ_JOURNAL, .serial = marks.latest);
+    cr_assert_eq(bench->op.entry_count, 1 + LANE_BYTES / 4 + 20 - STORE_JOURNAL_PAGE);
 }
 
-Test(store, the_oldest_replies_make_room) {
-    with_store("memory", reply_cap);
+STORE_TEST(frames_are_posted_while_somebody_watches) {
+    struct store_lease watch = {LEASE_FRAMES, 1000, 1000};
+    expect(OK, STORE_CREATE, "a", "state");
+    expect(OK, STORE_CREATE, "b", "state");
+    expect(OK, STORE_LEASE, "a", .lease = watch);
+    expect(OK, STORE_LEASE, "", .owner = "stranger", .lease = watch);
+    expect(OK, STORE_COMMIT, "a", "state", .reply = "1", .events = "e");
+    expect(OK, STORE_COMMIT, "b", "state", .reply = "2");
+    bench->now_ms += 1000;
+    expect(OK, STORE_COMMIT, "a", "state", .reply = "3", .version = 1, .serial = 1);
+    expect(OK, STORE_LEASE, "", .lease = watch);
+    expect(OK, STORE_COMMIT, "b", "state", .reply = "4", .version = 1, .serial = 1);
+    expect_list("a=e a=1 b=4", STORE_READ_JOURNAL);
+    cr_assert_eq(bench->op.entries[1].lane, LANE_FRAMES);
 }
 
-static const char *path_in(const char *folder, const char *name) {
-    static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    return path;
+STORE_TEST(a_lease_has_one_holder_and_passes_its_note_on) {
+    struct store_lease take = {LEASE_WEBHOOK, 5000, 60000}, give = {LEASE_WEBHOOK, 0, 60000};
+    expect(OK, STORE_LEASE, "a", .lease = take);
+    int64_t since = bench->op.serial;
+    expect(OK, STORE_LEASE, "a", "mine", .lease = take);
+    expect(OK, STORE_LEASE, "a", .lease = {LEASE_CAMERA, 5000, 5000}, .holder = OTHER_HOLDER);
+    bench->now_ms += 4999;
+    expect(CONFLICT, STORE_LEASE, "a", "theirs", .lease = give, .holder = OTHER_HOLDER);
+    cr_assert_str_eq((char *)bench->op.found.data, "mine");
+    bench->now_ms += 1;
+    expect(OK, STORE_LEASE, "a", .lease = take, .holder = OTHER_HOLDER);
+    cr_assert(strcmp((char *)bench->op.found.data, "mine") == 0 && bench->op.serial == since);
+    expect(CONFLICT, STORE_LEASE, "a", .lease = take);
+    expect(OK, STORE_LEASE, "a", "last", .lease = give, .holder = OTHER_HOLDER);
+    expect(OK, STORE_LEASE, "a", .lease = take);
+    cr_assert_str_eq((char *)bench->op.found.data, "last");
+    bench->now_ms += 60000;
+    expect(OK, STORE_LEASE, "a", .lease = take);
+    cr_assert(bench->op.found.size == 0 && bench->op.serial > since);
 }
 
-static void expect_mode(const char *folder, const char *name, mode_t mode) {
-    struct stat file;
-    cr_assert_eq(stat(path_in(folder, name), &file), 0, "%s", name);
-    cr_assert_eq(file.st_mode & 0777, mode, "%s", name);
+STORE_TEST(a_video_shuts_out_other_writers) {
+    expect(OK, STORE_CREATE, "a", "state");
+    expect(OK, STORE_LEASE, "a", .lease = {LEASE_VIDEO, 5000, 5000}, .holder = OTHER_HOLDER);
+    expect(FORBIDDEN, STORE_COMMIT, "a", "state");
+    expect(FORBIDDEN, STORE_DELETE, "a");
+    expect(FORBIDDEN, STORE_CREATE, "a", "state", .former = {EPOCH, 0});
+    expect(OK, STORE_COMMIT, "a", "state", .holder = OTHER_HOLDER);
+    bench->now_ms += 5000;
+    expect(OK, STORE_COMMIT, "a", "state", .version = 1);
 }
 
-Test(store, the_default_folder_is_private) {
-    char *home = folder_create();
-    umask(0);
-    setenv("HOME", home, 1);
-    unsetenv("XDG_STATE_HOME");
-    struct rig *rig = rig_open(NULL, (struct service_limits){0});
-    rig_create(rig, "a", "{}");
-    expect_mode(home, ".local/state/visd", 0700);
-    expect_mode(home, ".local/state/visd/sessions.db", 0600);
-    expect_mode(home, ".local/state/visd/sessions.db-wal", 0600);
-    rig_close(rig);
-
-    setenv("XDG_STATE_HOME", home, 1);
-    rig_close(rig_open(NULL, (struct service_limits){0}));
-    expect_mode(home, "visd/sessions.db", 0600);
-    folder_destroy(home);
-}
-
-static void expect_refusal(const char *place, const char *words) {
-    uv_loop_t loop;
-    struct status status;
-    uv_loop_init(&loop);
-    cr_assert_null(store_open(&loop, &(struct store_config){.place = place}, &status));
-    cr_assert(strstr(status.detail, words), "%s", status.detail);
-    cr_assert_eq(uv_loop_close(&loop), 0);
-}
-
-static sqlite3 *open_beside(const char *folder, const char *sql) {
-    sqlite3 *connection = NULL;
-    cr_assert_eq(sqlite3_open(path_in(folder, "sessions.db"), &connection), SQLITE_OK);
-    sqlite3_busy_timeout(connection, 10000);
-    cr_assert_eq(sqlite3_exec(connection, sql, NULL, NULL, NULL), SQLITE_OK);
-    return connection;
-}
-
-Test(store, a_place_that_cannot_serve_is_named) {
-    char *folder = folder_create();
-    struct status status;
-    expect_refusal("redis://localhost:6379", "--state takes a folder");
-    sqlite3_close(open_beside(folder, "PRAGMA user_version = 2"));
-    expect_refusal(folder, "upgrade visd");
-    cr_assert(file_write(path_in(folder, "sessions.db"), "a shopping list", 15, &status));
-    expect_refusal(folder, "sessions.db: file is not a database");
-    expect_refusal(path_in(folder, "sessions.db"), "Not a directory");
-    folder_destroy(folder);
-}
-
-Test(store, a_frame_that_cannot_be_committed_changes_nothing) {
-    char *folder = folder_create();
-    struct scene person = {.patches = {{PAINT_RED, 10, 12, 20, 30}}};
-    struct rig *rig = rig_open(folder, (struct service_limits){0});
-    rig_create(rig, "a", "{}");
-    sqlite3_close(open_beside(folder, "CREATE TRIGGER fault BEFORE INSERT ON replies BEGIN"
-                                      "  SELECT RAISE(ABORT, 'fault'); END"));
-    expect_failure(rig_send(rig, "a", person, " "), STATUS_UNAVAILABLE, "store_unavailable");
-    sqlite3_close(open_beside(folder, "DROP TRIGGER fault"));
-    expect_json(rig_send(rig, "a", person, " "), "{'frame': 0, 'started': [1]}");
-    rig_close(rig);
-    folder_destroy(folder);
-}
-
-Test(store, a_state_that_cannot_be_read_is_never_overwritten) {
-    char *folder = folder_create();
-    struct rig *rig = rig_open(folder, (struct service_limits){0});
-    rig_create(rig, "a", "{}");
-    sqlite3_close(open_beside(folder, "UPDATE sessions SET state = x'5649534453544154ff000000'"));
-    expect_failure(rig_put(rig, "a", "{}"), STATUS_CONFLICT, "newer_state");
-    sqlite3_close(open_beside(folder, "UPDATE sessions SET state = x''"));
-    expect_failure(rig_put(rig, "a", "{}"), STATUS_IO, NULL);
-    expect_failure(rig_call(rig, service_get, "a"), STATUS_IO, NULL);
-    cr_assert_eq(rig_call(rig, service_delete, "a")->reply.status.code, STATUS_OK);
-    rig_create(rig, "a", "{}");
-    rig_close(rig);
-    folder_destroy(folder);
+STORE_TEST(records_are_versioned_limited_and_announced) {
+    expect(OK, STORE_WRITE_RECORD, "class/a", "1", .notice = "n");
+    int64_t version = bench->op.record.version;
+    expect(CONFLICT, STORE_WRITE_RECORD, "class/a", "2", .notice = "lost");
+    expect(OK, STORE_WRITE_RECORD, "class/a", "3", .notice = "n", .version = version, .limit = 1);
+    expect(CONFLICT, STORE_WRITE_RECORD, "class/a", .notice = "lost", .version = version);
+    expect(TOO_LARGE, STORE_WRITE_RECORD, "b", "4", .notice = "lost", .limit = 1);
+    expect(OK, STORE_WRITE_RECORD, "b", "5", .notice = "n", .version = STORE_ANY_VERSION);
+    version = bench->op.record.version;
+    expect_list("class/a=3", STORE_LIST_RECORDS, "class/");
+    expect_list("", STORE_LIST_RECORDS, .owner = "stranger");
+    expect(OK, STORE_WRITE_RECORD, "class/a", .notice = "n", .version = STORE_ANY_VERSION);
+    expect_list("b=5", STORE_LIST_RECORDS);
+    cr_assert_eq(bench->op.entries[0].number, version);
+    expect_list("class/a=n class/a=n b=n class/a=n", STORE_READ_JOURNAL);
 }

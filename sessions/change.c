@@ -1,0 +1,105 @@
+// PUTs and DELETEs at the head of a session's line. An import is a PUT that begins a new epoch, so
+// a session can end in three ways here: deleted, replaced, or found to have expired. The write that
+// ends it carries its last events.
+#include <string.h>
+
+#include "base/redact.h"
+#include "sessions/announce.h"
+#include "sessions/describe.h"
+#include "sessions/export.h"
+#include "sessions/json.h"
+#include "sessions/session.h"
+
+static bool admit_source(struct ticket *put) {
+    const struct source_keeper *keeper = &put->service->sources;
+    const char *url = put->next.options.source;
+    if (!*url || strcmp(url, put->session->state.options.source) == 0)
+        return true;
+    return keeper->admit
+               ? keeper->admit(keeper->context, put->key.owner, put->key.id, url, &put->reply)
+               : FAIL(&put->reply.status, STATUS_INVALID, "only the daemon takes a source");
+}
+
+static bool announce_former(struct ticket *ticket) {
+    const struct session *session = ticket->session;
+    const struct engine_info *model = ticket->service->model;
+    struct store_events *events = &ticket->op.events;
+    if (session->absence.code == STATUS_EXPIRED)
+        return announce_expiry(&session->load, model, events, &ticket->reply.status);
+    return announce_end(ticket->key.id, &session->state,
+                        ticket->kind == TICKET_DELETE ? "deleted" : "replaced", model, events,
+                        &ticket->reply.status);
+}
+
+static bool tell_replicas(struct ticket *ticket) {
+    if (ticket->session->state.options.source[0] || ticket->next.options.source[0])
+        notice_attach(&ticket->op, NOTICE_SOURCE);
+    return !ticket->op.notice.failed || FAIL_MEMORY(&ticket->reply.status);
+}
+
+static bool begin_epoch(struct ticket *put) {
+    struct store_op *op = &put->op;
+    op->former = put->session->record;
+    op->record = (struct store_record){0};
+    op->limit = accounts_limits(&put->service->accounts, put->key.owner).max_sessions;
+    return session_draw_random(&op->record.epoch, sizeof op->record.epoch, &put->reply.status) &&
+           announce_former(put);
+}
+
+static bool apply_changes(struct ticket *put, bool is_new) {
+    const struct state *state = &put->session->state;
+    const struct engine_info *model = put->service->model;
+    struct status *status = &put->reply.status;
+    struct state *next = &put->next;
+    if (is_new)
+        state_init(next, model);
+    else
+        *next = (struct state){.options = state->options, .order = state->order};
+    return (is_new || tracks_copy(&next->tracks, &state->tracks, 0, status)) &&
+           options_apply(&next->options, put->changes, OPTIONS_SESSION, model, status) &&
+           options_offer_preset(&next->options, put->service->preset, model, status) &&
+           census_adapt(&state->census, &state->options, &next->options, &next->census, status);
+}
+
+// An export hides the source's password. As in any PUT, a session that has it keeps it.
+static bool apply_export(struct ticket *put) {
+    const char *known = put->session->state.options.source;
+    char shown[URL_SIZE];
+    redact_urls(known, shown, sizeof shown);
+    if (!export_read(&put->next, &put->imported, put->service->model, &put->reply.status))
+        return false;
+    if (strcmp(put->next.options.source, shown) == 0)
+        memcpy(put->next.options.source, known, URL_SIZE);
+    return true;
+}
+
+static void serve_put(struct ticket *put, bool is_vacant) {
+    const struct engine_info *model = put->service->model;
+    struct status *status = &put->reply.status;
+    struct store_record *record = &put->op.record;
+    bool imports = put->imported.size > 0, begins = is_vacant || imports;
+    put->reply.created = is_vacant;
+    if ((begins && !begin_epoch(put)) ||
+        !(imports ? apply_export(put) : apply_changes(put, is_vacant)))
+        return;
+    record->expires_at_ms = session_expiry(&put->next);
+    if (state_encode(&put->next, model, &put->op.state, status) &&
+        json_write(describe_session(put->key.id, record, &put->next, model), &put->reply.json,
+                   status) &&
+        tell_replicas(put) && admit_source(put))
+        session_write(put, begins ? STORE_CREATE : STORE_COMMIT);
+}
+
+void change_serve(struct ticket *ticket) {
+    const struct session *session = ticket->session;
+    enum status_code absence = session->absence.code;
+    bool is_vacant = absence == STATUS_NOT_FOUND || absence == STATUS_EXPIRED;
+    bool is_stored = absence == STATUS_OK || session->load.status.code == STATUS_OK;
+    ticket->op.record = session->record;
+    if (ticket->kind == TICKET_PUT && (absence == STATUS_OK || is_vacant))
+        serve_put(ticket, is_vacant);
+    else if (ticket->kind == TICKET_PUT || !is_stored) // one that cannot be read can be deleted
+        ticket_fail_store(ticket, &session->absence);
+    else if (announce_former(ticket) && tell_replicas(ticket))
+        session_write(ticket, STORE_DELETE);
+}
