@@ -1,4 +1,4 @@
-# make           builds build/visd
+# make           builds build/visd, and its CUDA plug-in where there is nvcc
 # make run       installs what is missing, builds, fetches the model and serves; ARGS adds flags
 # make demo      the same, but draws the tracks of VIDEO into build/demo.mp4
 # make test      installs what is missing, and runs every check
@@ -82,7 +82,7 @@ $(BUILD)/obj/engine/models/built_in.o: $(wildcard models/*.safetensors)
 $(BUILD)/obj/sessions/store_redis.o: sessions/store_redis.lua
 $(BUILD)/obj/server/handle_web.o: $(call find,server/web,*.*)
 
-$(BUILD)/libvisd.a: $(call objects,$(call find,$(LIBRARY),*.c))
+$(BUILD)/libvisd.a: $(call objects,$(filter-out engine/cuda/%,$(call find,$(LIBRARY),*.c)))
 	@rm -f $@ && $(AR) rcs $@ $^
 
 LINK = @echo "ld $@" && $(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
@@ -91,5 +91,6 @@ $(BUILD)/visd: $(CLI_OBJECTS) $(BUILD)/libvisd.a
 	$(LINK)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+include engine/cuda/cuda.mk
 include tests/tests.mk
 -include bench/bench.mk

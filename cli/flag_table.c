@@ -190,11 +190,14 @@ const struct flag flag_table[] = {
      .help = "the base model, downloaded if it is missing", .preset = "detr-r50"},
     {"adapter", "FILE", FIELD(TEXT, adapter), INFERENCE,
      .help = "heads written by `visd train`, in place of those built in"},
-    {"device", "auto|cpu", FIELD(CHOICE, device), INFERENCE, .help = "where the network runs",
-     .preset = "auto"},
+    {"device", "auto|cpu|cuda[:N]", FIELD(DEVICE, device), INFERENCE,
+     .help = "where the network runs; auto takes a GPU that passes the self-check",
+     .preset = "auto", .max = 255},
+    {"cuda-plugin", "FILE", FIELD(TEXT, cuda_plugin), INFERENCE,
+     .help = "the CUDA back end (default: the libvisd-cuda.so that came with this program)"},
     {"precision", "auto|fp32|bf16|int8", FIELD(CHOICE, precision), COMPUTE,
-     .help = "auto takes int8 on a CPU with AVX2, and fp32 on others; for Mask2Former, bf16 or "
-             "else fp32",
+     .help = "auto takes fp16 on a GPU. On a CPU it takes int8 with AVX2, and else fp32; for "
+             "Mask2Former, bf16 or else fp32",
      .preset = "auto"},
     {"threads", "N", FIELD(INTEGER, threads), COMPUTE,
      .help = "threads to compute on (default: the cores that affinity and CPU quota allow)",

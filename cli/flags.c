@@ -18,13 +18,14 @@ static bool parse_number(const struct flag *flag, const char *text, double *numb
                          struct status *status) {
     static const char *const kinds[] = {[FLAG_INTEGER] = "a whole number",
                                         [FLAG_BYTES] = "a size (in bytes, KiB, MiB or GiB)",
-                                        [FLAG_REAL] = "a number"};
+                                        [FLAG_REAL] = "a number",
+                                        [FLAG_DEVICE] = "the number of a GPU"};
     char *end = NULL;
     *number = strtod(text, &end);
     if (end == text || *end)
         *number = flag->type == FLAG_BYTES ? text_parse_bytes(text) : NAN;
 
-    bool whole = flag->type != FLAG_INTEGER || *number == floor(*number);
+    bool whole = flag->type == FLAG_BYTES || flag->type == FLAG_REAL || *number == floor(*number);
     if (whole && *number >= flag->min && *number <= flag->max)
         return true;
     return FAIL(status, STATUS_INVALID, "\"%s\" is not %s from %.15g to %.15g", text,
@@ -41,6 +42,19 @@ static bool parse_choice(const char *choices, const char *text, int *choice,
         word += length + (word[length] == '|');
     }
     return FAIL(status, STATUS_INVALID, "\"%s\" is not one of %s", text, choices);
+}
+
+static bool parse_device(const struct flag *flag, const char *text, struct device *device,
+                         struct status *status) {
+    static const char numbered[] = "cuda:";
+    int kind = DEVICE_CUDA;
+    double ordinal = 0;
+    bool ok = strncasecmp(text, numbered, strlen(numbered)) == 0
+                  ? parse_number(flag, text + strlen(numbered), &ordinal, status)
+                  : parse_choice("cpu|auto|cuda", text, &kind, status) ||
+                        FAIL(status, STATUS_INVALID, "\"%s\" is not one of %s", text, flag->form);
+    *device = (struct device){kind, ok ? (int)ordinal : 0};
+    return ok;
 }
 
 static bool store(struct flags *flags, const struct flag *flag, const char *text,
@@ -67,6 +81,8 @@ static bool store(struct flags *flags, const struct flag *flag, const char *text
         return true;
     case FLAG_CHOICE:
         return parse_choice(flag->form, text, field, status);
+    case FLAG_DEVICE:
+        return parse_device(flag, text, field, status);
     case FLAG_LIST:
         break;
     }

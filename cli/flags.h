@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/status.h"
+#include "engine/engine.h"
 
 enum command_id {
     COMMAND_SERVE = 1 << 0,
@@ -29,7 +30,8 @@ struct flags {
 
     // Shared.
     const char *model, *adapter, *state;
-    int device;
+    struct device device;
+    const char *cuda_plugin;
     int preset;    // an enum preset
     int precision; // an enum precision
     int64_t threads;
@@ -94,6 +96,7 @@ enum flag_type {
     FLAG_REAL,    // double
     FLAG_SWITCH,  // bool; `--name` alone is true
     FLAG_CHOICE,  // int: the value's place in `form`, which lists the choices as "a|b|c"
+    FLAG_DEVICE,  // struct device
     FLAG_LIST,    // struct flag_list; its variable holds the values with spaces between them
 };
 

@@ -51,6 +51,8 @@ struct engine_config model_config(const struct flags *flags, const char *folder)
     return (struct engine_config){.model_name = flags->model,
                                   .model_folder = folder,
                                   .adapter_path = flags->adapter,
+                                  .device = flags->device,
+                                  .cuda_plugin = flags->cuda_plugin,
                                   .precision = (enum precision)flags->precision,
                                   .threads = (int)flags->threads};
 }

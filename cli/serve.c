@@ -29,7 +29,11 @@ static void announce(const void *context) {
 
 static struct engine *load(const void *context, struct status *status) {
     const struct serving *serving = context;
-    return model_load(serving->flags, status);
+    char folder[PATH_MAX] = "";
+    struct engine_config config = model_config(serving->flags, folder);
+    config.rehearse = true;
+    return model_locate(serving->flags->model, folder, status) ? engine_create(&config, status)
+                                                               : NULL;
 }
 
 // An image sets --make-key for everybody, so it gives way to whatever a user asks for.

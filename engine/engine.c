@@ -1,30 +1,33 @@
-// The engine on a CPU: a model, a bounded cache of runners by input size, and a lane for each
-// thread. A full batch of one size runs a frame on each thread, which spares all waiting between
-// operators; anything else runs frame after frame on all threads. Both give the same bits.
+// The engine: a model, the back end that it runs on, and a bounded cache of runners by input size.
+// Frames of one size go to their runner together, as many as the back end gains from.
 #include "engine/engine.h"
 
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
+#include "engine/plugin.h"
 #include "engine/runner.h"
+#include "engine/self_check.h"
 
 enum { MAX_RUNNERS = 16, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
 
 struct engine {
     struct engine_info info;
     char *name;
-    char device[32], heads[2 * TENSORS_HASH_SIZE];
+    char heads[2 * TENSORS_HASH_SIZE];
+    struct status fault;
     struct model model;
-    struct cpu *cpu;
+    struct backend *backend;
     struct runner runners[MAX_RUNNERS]; // the last used first
     int runner_count;
-    struct lane *lanes;
+    struct rack *racks; // info.batch_size of them
 };
 
-static void free_lanes(struct engine *engine) {
-    for (int i = 0; engine->lanes && i < engine->info.threads; i++)
-        lane_fini(&engine->lanes[i]);
+static void clear_racks(struct engine *engine) {
+    for (int i = 0; engine->racks && i < engine->info.batch_size; i++)
+        rack_fini(&engine->racks[i], engine->backend);
 }
 
 // The result holds until the next call.
@@ -39,14 +42,14 @@ static struct runner *runner_for(struct engine *engine, int width, int height,
     if (place < engine->runner_count) {
         wanted = cache[place];
     } else {
-        if (!runner_init(&wanted, engine->cpu, &engine->model, width, height, engine->info.threads,
-                         status)) {
+        if (!runner_init(&wanted, engine->backend, &engine->model, width, height,
+                         engine->info.threads, status)) {
             runner_fini(&wanted);
             return NULL;
         }
         if (place == MAX_RUNNERS) {
             runner_fini(&cache[--place]);
-            free_lanes(engine); // they may have grown for the one that left
+            clear_racks(engine); // they may have grown for the one that left
         }
         engine->runner_count = place + 1;
         tensors_release_pages(&engine->model.base); // the packed copies serve from here on
@@ -57,36 +60,105 @@ static struct runner *runner_for(struct engine *engine, int width, int height,
     return cache;
 }
 
+// ---- Choosing the device ----
+
+static void leave_backend(struct engine *engine) {
+    while (engine->runner_count > 0)
+        runner_fini(&engine->runners[--engine->runner_count]);
+    clear_racks(engine);
+    free(engine->racks);
+    if (engine->backend)
+        engine->backend->destroy(engine->backend);
+    engine->racks = NULL;
+    engine->backend = NULL;
+    engine->info.fault = NULL;
+}
+
+// Takes over `backend`, which is NULL after a failure. The model has the precision to use on it.
+static bool move_to(struct engine *engine, struct backend *backend, struct status *status) {
+    leave_backend(engine);
+    if (!(engine->backend = backend))
+        return false;
+    engine->info.device = backend->name;
+    engine->info.precision =
+        backend->precision ? backend->precision : model_precision_name(&engine->model);
+    engine->info.batch_size = backend->batch_size;
+    return (engine->racks = calloc(backend->batch_size, sizeof *engine->racks)) ||
+           FAIL_MEMORY(status);
+}
+
+static bool move_to_cpu(struct engine *engine, enum precision precision,
+                        const struct step_observer *observer, struct status *status) {
+    return model_set_precision(&engine->model, precision, status) &&
+           move_to(engine, backend_create_cpu(engine->info.threads, observer, status), status);
+}
+
+static bool rehearse(struct engine *engine, const struct self_check *check, struct status *status) {
+    engine->backend->rehearsing = true;
+    bool ok = self_check_rehearse(check, engine, USUAL_WIDTH, USUAL_HEIGHT, status);
+    engine->backend->rehearsing = false;
+    return ok;
+}
+
+static bool move_to_gpu(struct engine *engine, const struct engine_config *config,
+                        struct status *status) {
+    struct backend *gpu =
+        plugin_open(config->cuda_plugin, config->device.ordinal, config->precision, status);
+    if (!gpu)
+        return false;
+    struct self_check check = {0};
+    bool ok = move_to_cpu(engine, PRECISION_FP32, NULL, status) &&
+              self_check_record(&check, engine, status);
+    if (ok) {
+        // A graph has one 16-bit type, and the GPU stores it in its own way.
+        engine->model.type = config->precision == PRECISION_FP32 ? TYPE_F32 : TYPE_BF16;
+        ok = (move_to(engine, gpu, status) && self_check_verify(&check, engine, status) &&
+              (!config->rehearse || rehearse(engine, &check, status))) ||
+             FAIL_AT(status, "%s failed the self-check", gpu->name);
+    } else {
+        gpu->destroy(gpu);
+    }
+    self_check_fini(&check);
+    return ok;
+}
+
+static bool choose_device(struct engine *engine, const struct engine_config *config,
+                          struct status *status) {
+    if (config->device.kind == DEVICE_CUDA)
+        return move_to_gpu(engine, config, status) || FAIL_AT(status, "--device cuda");
+    if (config->device.kind == DEVICE_AUTO) {
+        struct status reason;
+        if (move_to_gpu(engine, config, &reason))
+            return true;
+        log_write(reason.code == STATUS_NOT_FOUND ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, NULL,
+                  "using the CPU: %s", reason.detail);
+    }
+    return move_to_cpu(engine, config->precision, config->observer, status);
+}
+
 static bool load(struct engine *engine, const struct engine_config *config, struct status *status) {
     struct model *model = &engine->model;
     if (!model_load_base(model, config->model_folder, status) ||
-        !model_set_precision(model, config->precision, status) ||
-        !model_load_adapter(model, config->adapter_path, status) ||
-        !(engine->cpu = cpu_create(status)))
+        !model_load_adapter(model, config->adapter_path, status))
         return false;
 
-    cpu_observe(engine->cpu, config->observer);
     char adapter_hash[TENSORS_HASH_SIZE];
-    engine->lanes = calloc(config->threads, sizeof *engine->lanes);
     engine->name = strdup(config->model_name);
-    if (!engine->lanes || !engine->name || !tensors_hash(&model->adapter, adapter_hash))
+    if (!engine->name || !tensors_hash(&model->adapter, adapter_hash))
         return FAIL_MEMORY(status);
     snprintf(engine->heads, sizeof engine->heads, "%s%s", model->base_hash, adapter_hash);
-    snprintf(engine->device, sizeof engine->device, "cpu (%s)", cpu_name(engine->cpu));
     engine->info = (struct engine_info){.model = engine->name,
-                                        .device = engine->device,
-                                        .precision = model_precision_name(model),
                                         .heads = engine->heads,
                                         .threads = config->threads,
-                                        .batch_size = config->threads,
                                         .classes = model->classes,
                                         .class_count = model->class_count,
                                         .min_score = model->family->min_score,
                                         .has_track_queries = model->has_track_queries,
                                         .has_unknown = model->unknown_query != NULL};
 
-    // This checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
-    return runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
+    // The runner checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
+    return choose_device(engine, config, status) &&
+           runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
 }
 
 struct engine *engine_create(const struct engine_config *config, struct status *status) {
@@ -100,11 +172,7 @@ struct engine *engine_create(const struct engine_config *config, struct status *
 void engine_destroy(struct engine *engine) {
     if (!engine)
         return;
-    for (int i = 0; i < engine->runner_count; i++)
-        runner_fini(&engine->runners[i]);
-    free_lanes(engine);
-    free(engine->lanes);
-    cpu_destroy(engine->cpu);
+    leave_backend(engine);
     model_fini(&engine->model);
     free(engine->name);
     free(engine);
@@ -114,24 +182,73 @@ const struct engine_info *engine_info(const struct engine *engine) {
     return &engine->info;
 }
 
-// How many jobs, from the first on, are best run side by side; 1 if none are.
-static int count_abreast(const struct engine *engine, struct engine_job *const *jobs, int count) {
+// ---- Running ----
+
+// Moves the jobs that are best run with the first to its side, and returns how many they all are.
+// A CPU gains only from a batch that keeps most of its threads busy.
+static int gather_batch(const struct backend *backend, struct engine_job **jobs, int count) {
     const struct image *first = jobs[0]->image;
     int alike = 1;
-    while (alike < MIN(count, engine->info.threads) && jobs[alike]->image->width == first->width &&
-           jobs[alike]->image->height == first->height)
-        alike++;
-    return 4 * alike >= 3 * engine->info.threads ? alike : 1;
+    for (int i = 1; i < count && alike < backend->batch_size; i++) {
+        struct engine_job *job = jobs[i];
+        if (job->image->width == first->width && job->image->height == first->height) {
+            jobs[i] = jobs[alike];
+            jobs[alike++] = job;
+        }
+    }
+    return backend->stacks || 4 * alike >= 3 * backend->batch_size ? alike : 1;
 }
 
-void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
-    for (int done = 0; done < count;) {
-        struct engine_job *first = jobs[done];
-        struct runner *runner =
-            runner_for(engine, first->image->width, first->image->height, &first->status);
-        int abreast = runner ? count_abreast(engine, jobs + done, count - done) : 1;
-        if (runner)
-            runner_run(runner, engine->lanes, jobs + done, abreast);
-        done += abreast;
+static void run_batch(struct engine *engine, struct engine_job *const *jobs, int count) {
+    struct status failure = engine->fault;
+    const struct image *image = jobs[0]->image;
+    struct runner *runner =
+        engine->info.fault ? NULL : runner_for(engine, image->width, image->height, &failure);
+    if (runner)
+        runner_run(runner, engine->racks, jobs, count);
+    for (int i = 0; i < count; i++) {
+        if (!runner)
+            jobs[i]->status = failure;
+        if (engine->backend->lost && !engine->info.fault && jobs[i]->status.code != STATUS_OK) {
+            status_set(&engine->fault, STATUS_DEVICE, "%s is lost until visd is restarted: %s",
+                       engine->backend->name, jobs[i]->status.detail);
+            engine->info.fault = engine->fault.detail;
+            log_error("%s", engine->fault.detail);
+        }
     }
+}
+
+static void resize_batch(struct engine *engine, int batch_size) {
+    clear_racks(engine);
+    engine->backend->resize(engine->backend, batch_size);
+}
+
+// Frames for which a GPU has no memory are tried again, in batches of half the size. The size stays
+// so, unless it was in vain: one frame that is too large must not slow all the others.
+void engine_run(struct engine *engine, struct engine_job *const *jobs, int count) {
+    struct backend *backend = engine->backend;
+    int size_before = backend->batch_size;
+    struct engine_job *waiting[count + 1];
+    memcpy(waiting, jobs, count * sizeof(void *));
+    for (int done = 0; done < count;) {
+        int end = done + gather_batch(backend, waiting + done, count - done);
+        run_batch(engine, waiting + done, end - done);
+
+        bool can_shrink = backend->resize && backend->batch_size > 1, was_full = false;
+        for (int i = done; i < end; i++) {
+            struct engine_job *job = waiting[i];
+            was_full |= job->status.code == STATUS_NO_MEMORY;
+            if (job->status.code == STATUS_NO_MEMORY && can_shrink) {
+                job->status = (struct status){0};
+            } else {
+                waiting[i] = waiting[done];
+                waiting[done++] = job;
+            }
+        }
+        if (was_full && backend->resize)
+            resize_batch(engine, can_shrink ? backend->batch_size / 2 : size_before);
+    }
+    if (backend->batch_size < size_before)
+        log_warning("%s ran out of memory; batches now have at most %d frames", backend->name,
+                    backend->batch_size);
 }

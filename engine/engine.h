@@ -19,10 +19,24 @@ enum {
 
 enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_INT8 };
 
+enum device_kind {
+    DEVICE_CPU,
+    DEVICE_AUTO, // the first GPU if it passes the self-check, and else the CPU
+    DEVICE_CUDA,
+};
+
+struct device {
+    enum device_kind kind;
+    int ordinal; // which GPU, as CUDA counts them
+};
+
 struct engine_config {
     const char *model_name;   // as the user called it
     const char *model_folder; // holds config.json and model.safetensors
     const char *adapter_path; // NULL for the one built in
+    struct device device;
+    const char *cuda_plugin; // NULL for the one that came with the program
+    bool rehearse;           // prepare a GPU for every size of batch now, and not when it comes
     enum precision precision;
     int threads;
     const struct step_observer *observer; // for profiling, else NULL; borrowed; see cpu/program.h
@@ -36,8 +50,8 @@ struct engine_class {
 // Lives as long as the engine.
 struct engine_info {
     const char *model;
-    const char *device;    // such as "cpu (avx512)"
-    const char *precision; // "fp32", "bf16" or "int8"
+    const char *device;    // such as "cpu (avx512)" or "cuda:0 (NVIDIA L4)"
+    const char *precision; // "fp32", "fp16", "bf16" or "int8"
     const char *heads;     // 64 hex digits that change with the base or the adapter
     int threads;
     int batch_size;                     // the most frames that one run gains from
@@ -47,6 +61,9 @@ struct engine_info {
     bool needs_every_frame; // its sessions' default is `keyframes: all`, and not `auto`
     bool has_track_queries; // it can take engine_job.tracks
     bool has_unknown;       // it can take engine_job.max_unknown
+    // NULL until the device fails for good, and then why. Every later frame fails, and only a new
+    // process can use the device again.
+    const char *_Atomic fault;
 };
 
 // What ROVIS carries for a track from one frame to the next.

@@ -1,12 +1,13 @@
-// Chosen queries are described in groups of a fixed size, side by side, so one plan serves any
-// number of objects.
+// A batch goes through the graphs step by step. Before each step the host fills in every frame's
+// ports, on all its threads, and then the back end gets the step's runs all at once. Chosen queries
+// are described in groups of a fixed size, so one plan serves any number of objects.
 #include "engine/runner.h"
 
-#include <omp.h>
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_GROUP = 32 };
+static_assert((int)PORT_COUNT <= GRAPH_MAX_PORTS, "a run has room for every port");
 
 static int slots_of(int bucket) {
     return bucket > 0 ? 4 << bucket : 0;
@@ -24,19 +25,24 @@ static bool follows(const struct runner *runner, int track_count) {
     return track_count > 0 && runner->model->family->follow;
 }
 
+static struct routine *prepare(const struct runner *runner, struct graph *graph, int threads,
+                               struct status *status) {
+    return runner->backend->prepare(runner->backend, graph, threads, status);
+}
+
 static bool plan_decode(struct runner *runner, int track_count, struct status *status) {
     if (track_count > (runner->model->has_track_queries ? RUNNER_MAX_TRACKS : 0))
         return FAIL(status, STATUS_UNSUPPORTED, "this model cannot take %d track queries",
                     track_count);
     int bucket = bucket_of(track_count);
     if (!runner->decode[bucket]) {
-        const struct graph *encode = program_graph(runner->encode);
+        const struct graph *encode = runner->encode->graph;
         struct graph *graph =
             follows(runner, track_count)
-                ? model_follow_graph(runner->model, encode, program_graph(runner->decode[0]),
+                ? model_follow_graph(runner->model, encode, runner->decode[0]->graph,
                                      slots_of(bucket), NULL)
                 : model_decode_graph(runner->model, encode, slots_of(bucket));
-        runner->decode[bucket] = program_create(runner->cpu, graph, runner->threads, status);
+        runner->decode[bucket] = prepare(runner, graph, runner->threads, status);
     }
     return runner->decode[bucket] != NULL;
 }
@@ -47,39 +53,66 @@ static bool plan_unknown(struct runner *runner, struct status *status) {
     if (!runner->encode_unknown) {
         struct graph *graph =
             model_encode_unknown_graph(runner->model, runner->width, runner->height);
-        runner->encode_unknown = program_create(runner->cpu, graph, runner->threads, status);
+        runner->encode_unknown = prepare(runner, graph, runner->threads, status);
     }
     return runner->encode_unknown != NULL;
 }
 
-bool runner_init(struct runner *runner, struct cpu *cpu, struct model *model, int width, int height,
-                 int threads, struct status *status) {
+bool runner_init(struct runner *runner, struct backend *backend, struct model *model, int width,
+                 int height, int threads, struct status *status) {
     *runner = (struct runner){
-        .cpu = cpu, .model = model, .width = width, .height = height, .threads = threads};
+        .backend = backend, .model = model, .width = width, .height = height, .threads = threads};
     runner->encode =
-        program_create(cpu, model_encode_graph(model, width, height, false), threads, status);
+        prepare(runner, model_encode_graph(model, width, height, false), threads, status);
     if (!runner->encode || !plan_decode(runner, 0, status))
         return false;
     struct graph *describe =
-        model_describe_graph(model, program_graph(runner->encode), model->family->group, NULL);
-    return (runner->describe = program_create(cpu, describe, 1, status)) != NULL;
+        model_describe_graph(model, runner->encode->graph, model->family->group, NULL);
+    return (runner->describe = prepare(runner, describe, 1, status)) != NULL;
+}
+
+static void forget(const struct runner *runner, struct routine *routine) {
+    if (routine)
+        runner->backend->forget(runner->backend, routine);
 }
 
 void runner_fini(struct runner *runner) {
-    program_destroy(runner->describe);
+    forget(runner, runner->describe);
     for (int i = 0; i < RUNNER_BUCKETS; i++)
-        program_destroy(runner->decode[i]);
-    program_destroy(runner->encode_unknown);
-    program_destroy(runner->encode);
+        forget(runner, runner->decode[i]);
+    forget(runner, runner->encode_unknown);
+    forget(runner, runner->encode);
     *runner = (struct runner){0};
 }
 
-void lane_fini(struct lane *lane) {
-    workspace_fini(&lane->workspace);
-    workspace_fini(&lane->passed);
-    free(lane->chosen);
-    lane->chosen = NULL;
+// One job on its way. It owns all that it points to but the job.
+struct frame {
+    struct engine_job *job;
+    void *ports[PORT_COUNT];
+    struct routine *encode, *decode, *follow; // the last is NULL unless the tracks need it
+    float *tracks, *guides;                   // what the tracks' ports point into
+    struct detection *chosen;
+    int chosen_count;
+
+    // An item for each chosen query, and more to fill the last group.
+    float *queries, *qualities, *embeddings;
+    struct box *windows;
+};
+
+static bool is_well(const struct frame *frame) {
+    return frame->job->status.code == STATUS_OK;
 }
+
+static void frame_fini(struct frame *frame) {
+    if (!is_well(frame))
+        engine_job_fini(frame->job);
+    void *owned[] = {frame->tracks,    frame->guides,     frame->chosen, frame->queries,
+                     frame->qualities, frame->embeddings, frame->windows};
+    for (size_t i = 0; i < COUNT_OF(owned); i++)
+        free(owned[i]);
+}
+
+// ---- Detecting ----
 
 // Points the tracks' ports into one block, which the caller frees. NULL when out of memory.
 static float *lay_out_tracks(const struct model *model, const struct engine_job *job, int slots,
@@ -101,51 +134,69 @@ static float *lay_out_tracks(const struct model *model, const struct engine_job 
     return ports[PORT_BLANKS] = blanks;
 }
 
-static bool follow(const struct runner *runner, struct lane *lane, struct engine_job *job) {
-    const struct model *model = runner->model;
-    const struct program *program = runner->decode[bucket_of(job->track_count)];
-    float *guides = model->family->guide(model, program_graph(program), job, lane->ports);
-    bool ok = (guides || FAIL_MEMORY(&job->status)) &&
-              program_run(program, PASS_FORWARD, &lane->workspace, lane->ports, &job->status);
-    free(guides);
-    return ok;
-}
-
-static void detect(const struct runner *runner, struct lane *lane, struct engine_job *job) {
-    struct status *status = &job->status;
-    if (status->code != STATUS_OK)
-        return;
-    const struct model *model = runner->model;
+static bool frame_init(struct frame *frame, struct runner *runner, struct rack *rack,
+                       struct engine_job *job) {
+    *frame = (struct frame){.job = job, .ports[PORT_IMAGE] = job->image->pixels};
+    bool unknown = job->max_unknown > 0;
+    if (!plan_decode(runner, job->track_count, &job->status) ||
+        (unknown && !plan_unknown(runner, &job->status)))
+        return false;
     int bucket = bucket_of(job->track_count);
     bool apart = follows(runner, job->track_count);
-    const struct program *const steps[] = {
-        job->max_unknown > 0 ? runner->encode_unknown : runner->encode,
-        runner->decode[apart ? 0 : bucket], runner->decode[bucket]};
-    free(lane->chosen);
-    lane->chosen =
-        calloc(model->config.queries + job->track_count + job->max_unknown, sizeof *lane->chosen);
-    float *tracks = lay_out_tracks(model, job, slots_of(bucket), lane->ports);
-    lane->ports[PORT_IMAGE] = job->image->pixels;
-    if (((lane->chosen && tracks) || FAIL_MEMORY(status)) &&
-        program_place_outputs(steps, 2 + apart, &lane->passed, lane->ports, status) &&
-        program_run(steps[0], PASS_FORWARD, &lane->workspace, lane->ports, status) &&
-        program_run(steps[1], PASS_FORWARD, &lane->workspace, lane->ports, status) &&
-        (!apart || follow(runner, lane, job)) &&
-        (lane->chosen_count = model->family->choose(model, job, lane->ports, lane->chosen)) < 0)
-        FAIL_MEMORY(status);
-    free(tracks);
+    struct routine *steps[] = {frame->encode = unknown ? runner->encode_unknown : runner->encode,
+                               frame->decode = runner->decode[apart ? 0 : bucket],
+                               frame->follow = apart ? runner->decode[bucket] : NULL};
+    frame->chosen = calloc(runner->model->config.queries + job->track_count + job->max_unknown,
+                           sizeof *frame->chosen);
+    frame->tracks = lay_out_tracks(runner->model, job, slots_of(bucket), frame->ports);
+    return ((frame->chosen && frame->tracks) || FAIL_MEMORY(&job->status)) &&
+           backend_place_outputs(runner->backend, steps, 2 + apart, rack, frame->ports,
+                                 &job->status);
 }
 
-static void normalise(float *out, const float *vector, int count) {
-    float square = 0;
-    for (int i = 0; i < count; i++)
-        square += vector[i] * vector[i];
-    for (int i = 0; i < count; i++)
-        out[i] = vector[i] / (sqrtf(square) + 1e-12f);
+static struct run run_of(struct frame *frame, struct routine *routine) {
+    struct run run = {.routine = routine, .status = &frame->job->status};
+    memcpy(run.ports, frame->ports, sizeof frame->ports);
+    return run;
 }
+
+// A step readies a frame's ports, and returns the routine to run on them, or NULL for none.
+typedef struct routine *step(const struct model *model, struct frame *frame);
+
+static struct routine *encode(const struct model *model, struct frame *frame) {
+    (void)model;
+    return frame->encode;
+}
+
+static struct routine *decode(const struct model *model, struct frame *frame) {
+    (void)model;
+    return frame->decode;
+}
+
+static struct routine *follow(const struct model *model, struct frame *frame) {
+    if (!frame->follow)
+        return NULL;
+    frame->guides = model->family->guide(model, frame->follow->graph, frame->job, frame->ports);
+    return frame->guides || FAIL_MEMORY(&frame->job->status) ? frame->follow : NULL;
+}
+
+static void take_step(const struct runner *runner, step *step, struct frame *frames, int count) {
+    struct routine *routines[count];
+#pragma omp parallel for if (count > 1) num_threads(runner->threads)
+    for (int i = 0; i < count; i++)
+        routines[i] = is_well(&frames[i]) ? step(runner->model, &frames[i]) : NULL;
+    struct run runs[count];
+    int run_count = 0;
+    for (int i = 0; i < count; i++)
+        if (routines[i])
+            runs[run_count++] = run_of(&frames[i], routines[i]);
+    runner->backend->run(runner->backend, runs, run_count);
+}
+
+// ---- Describing ----
 
 static struct shape mask_shape(const struct runner *runner) {
-    return graph_port(program_graph(runner->describe), PORT_LOGITS)->shape;
+    return graph_port(runner->describe->graph, PORT_LOGITS)->shape;
 }
 
 static const float *query_of(const struct model *model, void *const *ports, ptrdiff_t row) {
@@ -156,46 +207,85 @@ static const float *query_of(const struct model *model, void *const *ports, ptrd
     return rows + (own ? row - model->config.queries : row) * model->config.width;
 }
 
-// Describes the group that begins at the frame's chosen query `first`.
-static bool describe(const struct runner *runner, struct lane *lane, const struct lane *frame,
-                     int first, struct engine_job *job, struct status *status) {
+// Chooses the queries that get a mask, and lines them up in whole groups.
+static bool choose(const struct runner *runner, struct frame *frame) {
     const struct model *model = runner->model;
-    const struct detection *detections = frame->chosen + first;
-    int count = MIN(model->family->group, frame->chosen_count - first);
-    struct shape shape = mask_shape(runner);
-    size_t width = model->config.width, cells = shape_positions(shape);
+    struct engine_job *job = frame->job;
+    int count = model->family->choose(model, job, frame->ports, frame->chosen);
+    if (count < 0)
+        return FAIL_MEMORY(&job->status);
+    size_t items = ROUND_UP(MAX(count, 1), model->family->group), width = model->config.width;
+    frame->queries = malloc(items * width * sizeof(float));
+    frame->windows = malloc(items * sizeof *frame->windows);
+    frame->qualities = calloc(items, sizeof(float));
+    frame->embeddings = malloc(items * ENGINE_EMBEDDING_SIZE * sizeof(float));
+    job->logits = malloc(items * shape_positions(mask_shape(runner)) * sizeof(float));
+    job->instances = malloc(items * sizeof *job->instances);
+    if (!frame->queries || !frame->windows || !frame->qualities || !frame->embeddings ||
+        !job->logits || !job->instances)
+        return FAIL_MEMORY(&job->status);
 
-    float chosen[MAX_GROUP * ENGINE_QUERY_SIZE], embeddings[MAX_GROUP][ENGINE_EMBEDDING_SIZE];
-    float qualities[MAX_GROUP] = {0}, *logits = job->logits + first * cells;
-    struct box windows[MAX_GROUP];
-    for (int i = 0; i < model->family->group; i++) {
-        const struct detection *detection = &detections[MIN(i, count - 1)];
-        memcpy(chosen + i * width, query_of(model, frame->ports, detection->query),
+    for (size_t i = 0; count > 0 && i < items; i++) {
+        const struct detection *detection = &frame->chosen[MIN((int)i, count - 1)];
+        memcpy(frame->queries + i * width, query_of(model, frame->ports, detection->query),
                width * sizeof(float));
-        windows[i] = detection->window;
+        frame->windows[i] = detection->window;
     }
-    void *ports[PORT_COUNT];
-    memcpy(ports, frame->ports, sizeof ports);
-    ports[PORT_CHOSEN] = chosen;
-    ports[PORT_WINDOWS] = windows;
-    ports[PORT_LOGITS] = logits;
-    ports[PORT_QUALITY] = qualities;
-    ports[PORT_EMBEDDING] = embeddings;
-    if (!program_run(runner->describe, PASS_FORWARD, &lane->workspace, ports, status))
-        return false;
-
-    for (int i = 0; i < count; i++) {
-        struct instance *instance = &job->instances[first + i];
-        *instance = (struct instance){
-            .class_index = detections[i].class_index,
-            .box = detections[i].box,
-            .mask = {windows[i], shape.width, shape.height, logits + i * cells},
-            .track = MAX(detections[i].query - model->config.queries + 1, detections[i].adopter)};
-        memcpy(instance->query, chosen + i * width, width * sizeof(float));
-        normalise(instance->embedding, embeddings[i], ENGINE_EMBEDDING_SIZE);
-        model->family->finish(model, &detections[i], qualities[i], instance);
-    }
+    frame->chosen_count = count;
     return true;
+}
+
+// The run for the group that begins at the frame's chosen query `first`.
+static struct run describe(const struct runner *runner, struct frame *frame, size_t first) {
+    struct run run = run_of(frame, runner->describe);
+    run.ports[PORT_CHOSEN] = frame->queries + first * runner->model->config.width;
+    run.ports[PORT_WINDOWS] = frame->windows + first;
+    run.ports[PORT_LOGITS] = frame->job->logits + first * shape_positions(mask_shape(runner));
+    run.ports[PORT_QUALITY] = frame->qualities + first;
+    run.ports[PORT_EMBEDDING] = frame->embeddings + first * ENGINE_EMBEDDING_SIZE;
+    return run;
+}
+
+// All frames together, since they differ widely in their number of objects.
+static void describe_all(const struct runner *runner, struct frame *frames, int count) {
+    int group = runner->model->family->group, run_count = 0;
+    size_t room = 1;
+    for (int i = 0; i < count; i++)
+        room += ROUND_UP(frames[i].chosen_count, group) / group;
+    struct run *runs = malloc(room * sizeof *runs);
+    for (struct frame *frame = frames; frame < frames + count; frame++)
+        for (int first = 0; first < frame->chosen_count; first += group)
+            if (runs || FAIL_MEMORY(&frame->job->status))
+                runs[run_count++] = describe(runner, frame, first);
+    if (runs)
+        runner->backend->run(runner->backend, runs, run_count);
+    free(runs);
+}
+
+static void normalise(float *out, const float *vector, int count) {
+    float square = 0;
+    for (int i = 0; i < count; i++)
+        square += vector[i] * vector[i];
+    for (int i = 0; i < count; i++)
+        out[i] = vector[i] / (sqrtf(square) + 1e-12f);
+}
+
+static void make_instance(const struct runner *runner, const struct frame *frame, size_t i) {
+    const struct model *model = runner->model;
+    const struct detection *detection = &frame->chosen[i];
+    struct instance *instance = &frame->job->instances[i];
+    struct shape shape = mask_shape(runner);
+    const float *logits = frame->job->logits + i * shape_positions(shape);
+    size_t width = model->config.width;
+    *instance = (struct instance){
+        .class_index = detection->class_index,
+        .box = detection->box,
+        .mask = {detection->window, shape.width, shape.height, logits},
+        .track = MAX(detection->query - model->config.queries + 1, detection->adopter)};
+    memcpy(instance->query, frame->queries + i * width, width * sizeof(float));
+    normalise(instance->embedding, frame->embeddings + i * ENGINE_EMBEDDING_SIZE,
+              ENGINE_EMBEDDING_SIZE);
+    model->family->finish(model, detection, frame->qualities[i], instance);
 }
 
 static int higher_first(const void *a, const void *b) {
@@ -205,46 +295,36 @@ static int higher_first(const void *a, const void *b) {
     return left->mask.logits < right->mask.logits ? -1 : 1;
 }
 
-// On all threads, whichever lane holds the frame: frames differ widely in their number of objects.
-static bool describe_all(const struct runner *runner, struct lane *lanes, const struct lane *frame,
-                         struct engine_job *job) {
-    int count = frame->chosen_count, group = runner->model->family->group;
-    job->instances = malloc((count + 1) * sizeof *job->instances);
-    job->logits = malloc(sizeof(float) * shape_count(mask_shape(runner)) * (count / group + 1));
-    if (!job->instances || !job->logits)
-        return FAIL_MEMORY(&job->status);
-
-#pragma omp parallel for schedule(dynamic) num_threads(runner->threads)
-    for (int first = 0; first < count; first += group) {
-        struct status status;
-        if (!describe(runner, &lanes[omp_get_thread_num()], frame, first, job, &status)) {
-#pragma omp critical
-            job->status = status;
-        }
-    }
-    if (job->status.code != STATUS_OK)
-        return false;
-
+static void finish(const struct runner *runner, const struct frame *frame) {
+    struct engine_job *job = frame->job;
+    int count = frame->chosen_count;
+#pragma omp parallel for num_threads(runner->threads) // for a lone frame
+    for (int i = 0; i < count; i++)
+        make_instance(runner, frame, i);
     for (const struct instance *next = job->instances; next < job->instances + count; next++)
         if (next->score >= engine_job_min_score(job, next))
             job->instances[job->instance_count++] = *next;
     qsort(job->instances, job->instance_count, sizeof *job->instances, higher_first);
-    return true;
 }
 
-void runner_run(struct runner *runner, struct lane *lanes, struct engine_job *const *jobs,
+void runner_run(struct runner *runner, struct rack *racks, struct engine_job *const *jobs,
                 int count) {
+    struct frame frames[count];
     for (int i = 0; i < count; i++)
-        if (plan_decode(runner, jobs[i]->track_count, &jobs[i]->status) && jobs[i]->max_unknown > 0)
-            plan_unknown(runner, &jobs[i]->status);
-    if (count == 1) {
-        detect(runner, lanes, jobs[0]);
-    } else {
-#pragma omp parallel for num_threads(runner->threads)
-        for (int i = 0; i < count; i++)
-            detect(runner, &lanes[i], jobs[i]);
+        frame_init(&frames[i], runner, &racks[i], jobs[i]);
+    take_step(runner, encode, frames, count);
+    take_step(runner, decode, frames, count);
+    take_step(runner, follow, frames, count);
+
+#pragma omp parallel for if (count > 1) num_threads(runner->threads)
+    for (int i = 0; i < count; i++)
+        if (is_well(&frames[i]))
+            choose(runner, &frames[i]);
+    describe_all(runner, frames, count);
+#pragma omp parallel for if (count > 1) num_threads(runner->threads)
+    for (int i = 0; i < count; i++) {
+        if (is_well(&frames[i]))
+            finish(runner, &frames[i]);
+        frame_fini(&frames[i]);
     }
-    for (int i = 0; i < count; i++)
-        if (jobs[i]->status.code == STATUS_OK && !describe_all(runner, lanes, &lanes[i], jobs[i]))
-            engine_job_fini(jobs[i]);
 }

@@ -20,12 +20,13 @@ enum route_trait {
     TAKES_VIDEO = 1 << 4,
     TAKES_STATE = 1 << 5,
     READINESS = 1 << 6, // fails once the daemon is told to stop, and while it has no store
+    LIVENESS = 1 << 7,  // like readiness, fails once the device is lost, which only a restart cures
 
     // Without these, a route needs a key, and one that is not read-only unless it is a GET.
-    PUBLIC = 1 << 7,    // needs nothing, and so must show nothing of any owner
-    FOR_TOKEN = 1 << 8, // the token of session {id} will do, or any token if there is no {id}
-    WRITES = 1 << 9,
-    ONLY_READS = 1 << 10,
+    PUBLIC = 1 << 8,    // needs nothing, and so must show nothing of any owner
+    FOR_TOKEN = 1 << 9, // the token of session {id} will do, or any token if there is no {id}
+    WRITES = 1 << 10,
+    ONLY_READS = 1 << 11,
 };
 
 struct route {
@@ -57,7 +58,7 @@ static const struct route routes[] = {
     {"GET", "/v1/classes", handle_classes, 0},
     {"GET", "/v1/info", handle_info, FOR_TOKEN},
     {"GET", "/v2", handle_inference_server, 0},
-    {"GET", "/v2/health/live", handle_inference_live, ANY_PHASE | PUBLIC},
+    {"GET", "/v2/health/live", handle_inference_live, LIVENESS | ANY_PHASE | PUBLIC},
     {"GET", "/v2/health/ready", handle_inference_ready, READINESS | PUBLIC},
     {"GET", "/v2/models/visd", handle_inference_model, 0},
     {"GET", "/v2/models/visd/ready", handle_inference_ready, 0},
@@ -68,7 +69,7 @@ static const struct route routes[] = {
     {"GET", "/v2/models/visd/versions/1/config", handle_inference_config, 0},
     {"POST", "/v2/models/visd/versions/1/infer", handle_inference, TAKES_IMAGE},
     {"GET", "/metrics", handle_metrics, ANY_PHASE | PUBLIC},
-    {"GET", "/healthz", handle_health, ANY_PHASE | PUBLIC},
+    {"GET", "/healthz", handle_health, LIVENESS | ANY_PHASE | PUBLIC},
     {"GET", "/readyz", handle_readiness, READINESS | PUBLIC},
     {"GET", "/", handle_web, ANY_PHASE | PUBLIC},
     {"GET", "/openapi.json", handle_web, ANY_PHASE | PUBLIC},
@@ -251,6 +252,8 @@ static const struct route *resolve(struct resolution *resolution, struct request
                        "the model is loading; try again shortly");
     else if (is_shut(route, api->phase))
         call_refuse(call, problem_draining().status, problem_draining().code);
+    else if (route->traits & (LIVENESS | READINESS) && api->model && api->model->fault)
+        problem_refuse(request, STATUS_UNAVAILABLE, "device_lost", "%s", api->model->fault);
     else if (route->traits & READINESS &&
              !store_check(service_store(api->service), &resolution->status))
         call_refuse(call, &resolution->status, "store_unavailable");

@@ -60,6 +60,8 @@ PROBES := $(BUILD)/raw-outputs $(BUILD)/stage-outputs $(BUILD)/batch-outputs
 $(PROBES): $(BUILD)/%-outputs: $(BUILD)/obj/tests/engine/%_outputs.o $(BUILD)/libvisd.a
 	$(LINK)
 
+include tests/cuda.mk
+
 # Left to themselves, sanitizers print a finding and Criterion still exits with 0.
 SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=1 \
 	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
@@ -68,7 +70,7 @@ SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return
 PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $(JOBS)
 
 # One Criterion test at a time: side by side, with different timeouts, its own runner leaks.
-check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(VENV)/installed
+check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(CUDA_CHECKED) $(VENV)/installed
 	$(SANITIZER_OPTIONS) $(BUILD)/unit --jobs 1
 	$(PYTEST)
 

@@ -138,7 +138,7 @@ const struct graph *program_graph(const struct program *program) {
     return program->graph;
 }
 
-static bool workspace_reserve(struct workspace *workspace, size_t size, struct status *status) {
+bool workspace_reserve(struct workspace *workspace, size_t size, struct status *status) {
     enum { HUGE_PAGE = 2 << 20 }; // with small pages, a large map overflows the TLB
     if (workspace->bytes && size <= workspace->size)
         return true;

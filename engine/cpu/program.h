@@ -53,4 +53,6 @@ bool program_place_outputs(const struct program *const *programs, size_t count,
 bool program_run(const struct program *program, enum pass pass, struct workspace *workspace,
                  void *const *ports, struct status *status);
 
+// What it held is lost when it grows.
+bool workspace_reserve(struct workspace *workspace, size_t size, struct status *status);
 void workspace_fini(struct workspace *workspace);

@@ -87,7 +87,14 @@ struct node *graph_input_from(struct graph *graph, int port, const struct graph 
     assert(output);
     struct node *input = graph_input(graph, port, output->type, output->shape);
     input->scale = output->scale;
+    graph_keep(graph, port, graph_keeps(source, output));
     return input;
+}
+
+void graph_keep(struct graph *graph, int first, int count) {
+    assert(first + count <= GRAPH_MAX_PORTS);
+    for (int port = first; port < first + count; port++)
+        graph->kept |= (uint64_t)1 << port;
 }
 
 void graph_output_all(struct graph *graph, int first, struct node *const *nodes, int count) {

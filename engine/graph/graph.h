@@ -75,7 +75,7 @@ struct pyramid {
     int count, heights[PYRAMID_MAX_LEVELS], widths[PYRAMID_MAX_LEVELS];
 };
 
-enum { NO_PORT = -1 };
+enum { NO_PORT = -1, GRAPH_MAX_PORTS = 64 };
 
 struct node {
     enum op op;
@@ -124,6 +124,7 @@ struct graph {
     int count;
     int forward_count; // in a differentiated graph, where the backward pass begins; else 0
     enum type type;    // in which new values are stored. A model may widen it for a while
+    uint64_t kept;     // a bit for each port; see graph_keep
     struct tensors constants;
     struct status status;
     struct node placeholder;
@@ -154,6 +155,13 @@ struct node *graph_input_from(struct graph *graph, int port, const struct graph 
 void graph_output_all(struct graph *graph, int first, struct node *const *nodes, int count);
 void graph_input_all(struct graph *graph, int first, struct node **nodes, int count,
                      const struct graph *source);
+
+// Says of `count` outputs in a row that only other graphs read them. They then stay on a GPU.
+void graph_keep(struct graph *graph, int first, int count);
+// Whether a node that has a port is such an output, or an input from one.
+static inline bool graph_keeps(const struct graph *graph, const struct node *node) {
+    return graph->kept >> node->port & 1;
+}
 
 // A borrowed tensor. Its dimensions fill the shape from the channels backwards.
 struct node *graph_weight(struct graph *graph, const struct tensor *tensor);

@@ -73,6 +73,7 @@ static void output_maps(const struct scope *adapter, struct node *const features
     heads_narrow(adapter, features, maps);
     graph_output(adapter->graph, PORT_MEMORY, features[FEATURE_MEMORY]);
     graph_output_all(adapter->graph, PORT_MAPS, maps, HEADS_MAP_COUNT);
+    graph_keep(adapter->graph, PORT_FEATURES, FEATURE_COUNT + HEADS_MAP_COUNT);
 }
 
 // To the memory and the heads' maps, or else, for training, to all the features.

@@ -33,6 +33,7 @@ static void encode(struct model *model, struct graph *graph, struct node *image,
     graph_output(graph, PORT_MASK_FEATURES,
                  for_training ? graph_cast(graph, memory.mask_features, TYPE_F32)
                               : memory.mask_features);
+    graph_keep(graph, PORT_FAMILY, PORT_COUNT - PORT_FAMILY);
 }
 
 struct scope mask2former_decoder_scope(struct model *model, struct graph *graph) {

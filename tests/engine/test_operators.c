@@ -5,6 +5,7 @@
 #include "base/box.h"
 #include "engine/cpu/operators.h"
 #include "engine/cpu/program.h"
+#include "tests/engine/operator_cases.h"
 #include "tests/support/plain_graph.h"
 #include "train/gradient.h"
 
@@ -13,7 +14,7 @@ TestSuite(operators, .timeout = 60);
 enum { OUTPUT, BY_OUTPUT, INPUT, BY_WEIGHTS };
 
 // The large one is shared among threads, and ends inside a piece.
-static const struct shape SMALL = {2, 5, 7, 19}, LARGE = {2, 33, 31, 35};
+static struct shape SMALL = {2, 5, 7, 19}, LARGE = {2, 33, 31, 35};
 
 struct bench {
     struct graph *graph;
@@ -81,6 +82,14 @@ static struct node *conv(struct bench *bench, const int *sizes) {
     struct node *bias = sizes[4] > 0 ? vector(bench, sizes[1]) : NULL;
     struct node *gain = sizes[4] > 1 ? vector(bench, sizes[1]) : NULL;
     return graph_conv(bench->graph, x, kernel, bias, gain, sizes[3]);
+}
+
+// Sizes: channels, the window, and whether the residual is the input, which it cannot overwrite.
+static struct node *residual_block(struct bench *bench, const int *sizes) {
+    struct graph *graph = bench->graph;
+    struct node *y = conv(bench, (int[]){sizes[0], sizes[0], sizes[1], 1, 1});
+    struct node *x = sizes[2] ? y->inputs[CONV_X] : graph_relu(graph, values(bench, y->shape));
+    return graph_relu(graph, graph_add(graph, y, x));
 }
 
 // Sizes: whether it is large, the window and the stride.
@@ -213,6 +222,9 @@ static const struct {
     {CASE(conv), {16, 18, 3, 2, 1}, true},
     {CASE(conv), {24, 40, 1, 2, 2}, false},
     {CASE(conv), {3, 16, 7, 2, 2}, false},
+    {CASE(residual_block), {8, 1, 0}, false},
+    {CASE(residual_block), {8, 3, 0}, false},
+    {CASE(residual_block), {5, 3, 1}, false},
     {CASE(max_pool), {0, 3, 2}, false},
     {CASE(max_pool), {0, 1, 2}, false},
     {CASE(max_pool), {1, 3, 1}, false},
@@ -247,6 +259,22 @@ static const struct {
     {CASE(deformable_attention), {1, 1, 3, 1}, false},
     {CASE(deformable_attention), {3, 2, 32, 4}, false},
 };
+
+void operator_cases_set_maps(struct shape small, struct shape large) {
+    SMALL = small;
+    LARGE = large;
+}
+
+struct node *operator_case(size_t i, struct graph *graph, struct tensors *weights,
+                           const char **name) {
+    if (i >= COUNT_OF(cases))
+        return NULL;
+    struct bench bench = {.graph = graph, .random = {i}};
+    struct node *result = cases[i].build(&bench, cases[i].sizes);
+    *weights = bench.weights;
+    *name = cases[i].name;
+    return result;
+}
 
 static void check_all(enum type type, double tolerance) {
     bool seen[OP_COUNT] = {0};

@@ -24,6 +24,7 @@ def test_five_times_too_many_leave_no_backlog(blobs: Program, tmp_path: Path, mo
                 gate.wait_until_holding()
                 for _ in range(5 * PLACES):
                     queued.append(stack.enter_context(daemon.queue("door", picture, "time_ms=0")))
+                ok(daemon.get("/healthz"))  # a full daemon is no dead one
                 gate.open()
                 replies = [read_reply(connection) for connection in queued]
             if mode == "ordered":

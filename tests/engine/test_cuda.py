@@ -1,0 +1,179 @@
+"""Whole networks through the CUDA plug-in, and what visd does when the GPU lets it down.
+
+They run on the emulated GPU of tests/engine/cuda, unless TEST_CUDA_PLUGIN names the real plug-in.
+"""
+
+import ctypes.util
+import json
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+from serving import Json, ids, ok, problem, serve
+
+from conftest import BUILD, Program
+from random_mask2former import SMALL, Mask2Former
+from tiny_model import Model, draw_set
+
+REAL = os.environ.get("TEST_CUDA_PLUGIN")
+PLUGIN = Path(REAL or BUILD / "libvisd-cuda-emulated.so")
+FRAMES = 14  # the fewest of which training holds one back
+
+emulated = pytest.mark.skipif(bool(REAL), reason="only the emulated GPU fails when it is told to")
+without_driver = pytest.mark.skipif(
+    bool(ctypes.util.find_library("cuda")), reason="this machine has an NVIDIA driver"
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    visd: Program
+    images: Path
+
+    def track(self, *flags: object, status: int = 0, **env: object) -> tuple[list[Json], str]:
+        """Each frame's result, and the log."""
+        call = ["track", self.images, "--set", "size=64", "--set", "keyframes=all"]
+        settings = {f"EMULATED_{name.upper()}": str(value) for name, value in env.items()}
+        done = self.visd.run(*call, *flags, status=status, env=settings, timeout=280)
+        return [json.loads(line) for line in done.stdout.splitlines()], done.stderr
+
+
+@pytest.fixture(scope="module")
+def folder(clean_env: dict[str, str], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A tiny DETR with an adapter for masks, the set that it was trained on, and a short clip."""
+    folder = tmp_path_factory.mktemp("cuda")
+    (folder / "set.json").write_text(json.dumps(draw_set(folder / "images", FRAMES)))
+    draw_set(folder / "clip", 3)
+    Model().save(folder / "model")
+    train(Program(BUILD / "visd", clean_env), folder, "masks", "--batch", 1, "--steps", 8)
+    return folder
+
+
+def train(visd: Program, folder: Path, part: str, *flags: object) -> Path:
+    call = ["train", folder / "set.json", "--model", folder / "model", "--size", 64, "--threads", 1]
+    visd.run(*call, "--learn", part, "--out", folder / part, *flags)
+    return folder / part
+
+
+@pytest.fixture
+def detr(visd: Program, folder: Path) -> Setup:
+    flags = {"MODEL": folder / "model", "ADAPTER": folder / "masks", "CUDA_PLUGIN": PLUGIN}
+    env = {f"VISD_{name}": str(value) for name, value in flags.items()}
+    return Setup(Program(visd.path, {**visd.env, **env, "VISD_THREADS": "2"}), folder / "clip")
+
+
+def assert_alike(got: list[Json], wanted: list[Json], tolerance: float) -> None:
+    def column(results: list[Json], *names: str) -> list[Any]:
+        return [one[name] for result in results for one in result["instances"] for name in names]
+
+    assert all(result["instances"] for result in wanted)
+    assert column(got, "track_id", "label") == column(wanted, "track_id", "label")
+    assert column(got, "score") == pytest.approx(column(wanted, "score"), abs=tolerance)
+    assert column(got, "area") == pytest.approx(column(wanted, "area"), rel=tolerance, abs=2)
+
+
+def checked(log: str) -> set[str]:
+    """The outputs that the self-check compared."""
+    return set(re.findall(r"self-check: the (.*) differ", log))
+
+
+ON_CPU = ("--device", "cpu", "--precision", "fp32")
+ON_GPU = ("--device", "cuda", "--log-level", "debug")
+
+
+def test_detr_with_every_head_matches_the_cpu(detr: Setup, folder: Path) -> None:
+    adapter = train(detr.visd, folder, "tracks", "--steps", 2)
+    adapter = train(detr.visd, folder, "unknown", "--steps", 2, "--adapter", adapter)
+    flags = ("--adapter", adapter, "--set", "tracker=rovis", "--set", "min_score=0.1")
+    got, log = detr.track(*flags, *ON_GPU, order=2)
+    assert_alike(got, detr.track(*flags, *ON_CPU)[0], 0.02)
+    assert {"masks", "tracks' queries", "unknown objects' boxes"} <= checked(log)
+
+
+def test_mask2former_matches_the_cpu(visd: Program, tmp_path: Path) -> None:
+    draw_set(tmp_path / "clip", 2)
+    setup = Setup(visd, tmp_path / "clip")
+    flags = ("--model", Mask2Former(SMALL).save(tmp_path / "model"), "--set", "min_score=0.1")
+    got, log = setup.track(*flags, *ON_GPU, "--cuda-plugin", PLUGIN, "--precision", "fp32", order=1)
+    assert_alike(got, setup.track(*flags, *ON_CPU)[0], 0.002)
+    assert {"masks", "tracks' queries"} <= checked(log)
+
+
+@emulated
+def test_wrong_results_leave_the_work_to_the_cpu(detr: Setup) -> None:
+    got, log = detr.track("--precision", "fp32", wrong=1)
+    assert re.search(r"using the CPU: cuda:0 \(emulated\) failed the self-check: .* differ", log)
+    assert_alike(got, detr.track(*ON_CPU)[0], 0)
+
+
+@emulated
+@pytest.mark.parametrize(
+    ("flags", "env", "reason"),
+    [
+        ("--device cuda:1", {}, "there is no GPU 1: CUDA sees 1"),
+        ("", {"capability": 70}, "has compute capability 7.0, and 7.5 is needed"),
+        ("--precision bf16", {"capability": 75}, "has no bf16"),
+        ("--precision int8", {}, "int8 is for the CPU"),
+        ("", {"limit_mib": 70}, "failed the self-check: cudaMalloc failed on the GPU: out of"),
+        ("--cuda-plugin /dev/null", {}, "cannot load the CUDA plug-in"),
+        ("--cuda-plugin nowhere.so", {}, "cannot open nowhere.so: No such file"),
+    ],
+)
+def test_cuda_exits_with_the_reason(detr: Setup, flags: str, env: Json, reason: str) -> None:
+    assert reason in detr.track("--device", "cuda", *flags.split(), status=1, **env)[1]
+
+
+@without_driver
+def test_the_real_plug_in_loads_and_finds_no_driver(detr: Setup) -> None:
+    real = BUILD / "libvisd-cuda.so"
+    assert "using the CPU: there is no NVIDIA driver\n" in detr.track("--cuda-plugin", real)[1]
+    needs = subprocess.run(["ldd", real], check=True, capture_output=True, text=True).stdout
+    assert "libcudnn.so.9" in needs
+    assert "libcublasLt.so" in needs
+
+
+@without_driver
+def test_visd_needs_no_cuda(detr: Setup) -> None:
+    needs = subprocess.run(["ldd", detr.visd.path], check=True, capture_output=True).stdout
+    assert not re.search(rb"libcu(da|dnn|blas)", needs)
+    alone = Program(detr.visd.path, {**detr.visd.env, "VISD_CUDA_PLUGIN": ""})
+    log = alone.run("serve", "--port", 0, "--state", "memory", "--device", "cuda", status=1).stderr
+    assert "--device cuda: there is no NVIDIA driver (libcuda.so.1" in log
+
+
+@emulated
+def test_a_full_gpu_shrinks_the_batch(detr: Setup) -> None:
+    got, log = detr.track("--device", "cuda", free_mib=4096, limit_mib=110)
+    assert "ran out of memory; batches now have at most 2 frames" in log
+    assert_alike(got, detr.track(*ON_CPU)[0], 0.02)
+
+
+@emulated
+def test_a_lost_gpu_fails_the_probes_and_loses_no_frame(detr: Setup, tmp_path: Path) -> None:
+    picture, sign = (detr.images / "0.png").read_bytes(), tmp_path / "lost"
+    env = {"EMULATED_LOST_AT": str(sign), "EMULATED_FREE_MIB": "128", "EMULATED_LIMIT_MIB": "150"}
+    with serve(detr.visd, "--state", tmp_path / "state", env=env) as daemon:
+        info = ok(daemon.get("/v1/info"))
+        assert (info["device"], info["precision"]) == ("cuda:0 (emulated)", "fp16")
+        daemon.create("door", size=64, keyframes="all", min_score=0.1)
+        before = ids(daemon.track("door", picture, frame=0))
+
+        # A frame that is too large for the GPU fails alone.
+        problem(daemon.segment(picture, size=1280), 503, "out_of_memory", "cudaMalloc")
+        assert ids(daemon.track("door", picture, frame=1)) == before != []
+        ok(daemon.get("/healthz"))
+
+        sign.touch()
+        for _ in range(2):
+            problem(daemon.send("door", picture, frame=2), 500, "engine_failed", "illegal memory")
+        for probe in ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"):
+            problem(daemon.get(probe), 503, "device_lost", "until visd is restarted")
+        assert ok(daemon.get("/v1/sessions/door"))["frames"] == 2
+    assert daemon.log().count("error: cuda:0 (emulated) is lost") == 1
+
+    with serve(detr.visd, "--state", tmp_path / "state", "--device", "cpu") as daemon:
+        assert ids(daemon.track("door", picture, frame=2)) == before
