@@ -46,3 +46,14 @@ bench-tracking: $(BUILD)/visd $(BUILD)/tracker-time $(PEERS)/installed
 
 $(BUILD)/tracker-time: $(BUILD)/obj/bench/tracker_time.o $(BUILD)/libvisd.a
 	$(LINK)
+
+# What a GPU serves, and what the host could feed an engine that takes no time.
+.PHONY: gpu-bench ceiling
+gpu-bench: cuda $(VENV)/installed
+	BUILD=$(BUILD) $(VENV)/bin/python bench/gpu.py $(ARGS)
+
+ceiling: $(BUILD)/visd-null $(VENV)/installed
+	VISD=$< $(VENV)/bin/python bench/gpu.py --ceiling $(ARGS)
+
+$(BUILD)/visd-null: $(CLI_OBJECTS) $(BUILD)/obj/bench/null_engine.o $(BUILD)/libvisd.a
+	$(LINK)

@@ -61,6 +61,26 @@ def transformers_timer(folder: Path, pixels: Values, threads: int) -> Timer:
     return one_at_a_time(lambda: detr(batch))
 
 
+def compiled_timer(folder: Path, pixels: Values) -> Timer | None:
+    """On a GPU, in fp16 and with CUDA graphs. The pixels are there already, and nothing returns."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return None
+    layout = {"device": "cuda", "dtype": torch.float16, "memory_format": torch.channels_last}
+    detr = torch.compile(load_transformers(folder).to(**layout), mode="reduce-overhead")
+    batch = torch.from_numpy(pixels).to(**layout)
+
+    def call() -> None:
+        torch.compiler.cudagraph_mark_step_begin()
+        detr(batch)
+        torch.cuda.synchronize()
+
+    for _ in range(3):  # it compiles, and then records its graphs
+        call()
+    return one_at_a_time(call)
+
+
 def onnxruntime_timer(model: Path, pixels: Values, threads: int) -> Timer:
     import onnxruntime
 
@@ -107,6 +127,8 @@ def main() -> None:
         timer = openvino_timer(*common, precision, mode)
     elif runtime == "onnxruntime":
         timer = onnxruntime_timer(*common)
+    elif runtime == "torch.compile":
+        timer = compiled_timer(*common[:2])
     else:
         timer = transformers_timer(*common)
     if not timer:
