@@ -44,7 +44,11 @@ bench-tracking: $(BUILD)/visd $(BUILD)/tracker-time $(PEERS)/installed
 	BUILD=$(BUILD) $(PEERS)/bin/python bench/tracking.py --replay "$(REPLAY)" \
 		$(if $(MOT),--mot $(MOT)) $(if $(DAVIS),--davis "$(DAVIS)") $(ARGS)
 
-$(BUILD)/tracker-time: $(BUILD)/obj/bench/tracker_time.o $(BUILD)/libvisd.a
+.PHONY: bench-stores
+bench-stores: $(BUILD)/store-time
+	BUILD=$(BUILD) bench/stores.sh
+
+$(BUILD)/tracker-time $(BUILD)/store-time: $(BUILD)/%-time: $(BUILD)/obj/bench/%_time.o $(BUILD)/libvisd.a
 	$(LINK)
 
 # What a GPU serves, and what the host could feed an engine that takes no time.

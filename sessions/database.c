@@ -56,11 +56,14 @@ static const char schema[] =
     "PRAGMA user_version = 2;"
     "COMMIT";
 
-// auto_vacuum hands freed pages back, so memory and disk shrink when sessions end.
+// auto_vacuum hands freed pages back, so memory and disk shrink when sessions end. A longer
+// log than usual holds more versions of the same pages, of which a checkpoint writes only the last.
 static const char settings[] = "PRAGMA auto_vacuum = INCREMENTAL;"
                                "PRAGMA journal_mode = WAL;"
                                "PRAGMA synchronous = NORMAL;"
-                               "PRAGMA journal_size_limit = 16777216;"
+                               "PRAGMA wal_autocheckpoint = 6000;"
+                               "PRAGMA journal_size_limit = 33554432;"
+                               "PRAGMA cache_size = -8192;"
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA foreign_keys = ON";
 
@@ -107,6 +110,7 @@ static int bind_parameter(sqlite3_stmt *statement, int index, const struct scope
         {"frames", LEASE_FRAMES},
         {"never", STORE_NEVER},
         {"page", STORE_JOURNAL_PAGE},
+        {"entry_bytes", STORE_ENTRY_BYTES},
         {"due_lag", STORE_DUE_LAG_MS},
         {"expired_kept", STORE_EXPIRED_KEPT_MS},
         {"max_expired", STORE_MAX_EXPIRED},

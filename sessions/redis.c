@@ -21,7 +21,8 @@ struct redis {
     struct redis_address address;
     struct redis_client client;
     struct status status;
-    TAILQ_HEAD(, task) requests;
+    struct task_list requests; // each one's `rank` is the number of replies still to come
+    struct status refusal;     // the first error among those to the first
     int silent_ticks;
 
     redisContext *connection; // NULL while it is down
@@ -163,7 +164,7 @@ static bool adopt(struct redis *redis, uv_loop_t *loop) {
     redis->connection = fresh;
     redis->poll = poll;
     redis->events = redis->silent_ticks = 0;
-    redis->status.code = STATUS_OK;
+    redis->status.code = redis->refusal.code = STATUS_OK;
     watch(redis, UV_READABLE);
     return true;
 }
@@ -172,7 +173,7 @@ static bool adopt(struct redis *redis, uv_loop_t *loop) {
 
 // Those that the callbacks add wait for the next turn.
 static void fail_requests(struct redis *redis) {
-    TAILQ_HEAD(, task) failed = TAILQ_HEAD_INITIALIZER(failed);
+    struct task_list failed = TAILQ_HEAD_INITIALIZER(failed);
     TAILQ_CONCAT(&failed, &redis->requests, link);
     for (struct task *task = TAILQ_FIRST(&failed), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
@@ -258,31 +259,51 @@ static void on_flush(uv_idle_t *flush) {
         fail_requests(redis);
 }
 
-void redis_send(struct redis *redis, struct task *task, int count, const char **arguments,
-                const size_t *sizes) {
-    TAILQ_INSERT_TAIL(&redis->requests, task, link);
-    if (redis->connection &&
-        redisAppendCommandArgv(redis->connection, count, arguments, sizes) != REDIS_OK)
+static void append(struct redis *redis, struct redis_command *command) {
+    if (redis->connection && redisAppendCommandArgv(redis->connection, command->count,
+                                                    command->words, command->sizes) != REDIS_OK)
         disconnect(redis, redis->connection->errstr);
+}
+
+void redis_send(struct redis *redis, struct task *task, struct redis_command *commands, int count) {
+    task->rank = count > 1 ? count + 2 : 1;
+    TAILQ_INSERT_TAIL(&redis->requests, task, link);
+    if (count > 1)
+        append(redis, &(struct redis_command){{"MULTI"}, {5}, 1});
+    for (int i = 0; i < count; i++)
+        append(redis, &commands[i]);
+    if (count > 1)
+        append(redis, &(struct redis_command){{"EXEC"}, {4}, 1});
     uv_idle_start(&redis->flush, on_flush);
+}
+
+// Only a transaction's replies begin with a plain "OK".
+static const redisReply *unwrap(const redisReply *reply) {
+    bool is_transaction = reply->elements > 1 && reply->element[0]->type == REDIS_REPLY_STATUS;
+    return is_transaction ? reply->element[reply->elements - 1] : reply;
 }
 
 // After a failover, or with its scripts flushed, the server must be looked up and greeted again.
 static void take_reply(struct redis *redis, const redisReply *reply) {
     struct task *task = TAILQ_FIRST(&redis->requests);
-    bool is_error = reply->type == REDIS_REPLY_ERROR;
     if (!task) {
         if (redis->client.heard)
             redis->client.heard(reply, redis->client.context);
-    } else if (is_error && (strstr(reply->str, "READONLY") || strstr(reply->str, "NOSCRIPT"))) {
-        disconnect(redis, reply->str);
-    } else {
-        struct status status = {STATUS_OK};
-        if (is_error)
-            FAIL(&status, STATUS_UNAVAILABLE, "the session store failed: %.400s", reply->str);
-        TAILQ_REMOVE(&redis->requests, task, link);
-        redis->client.answered(task->subject, is_error ? NULL : reply, &status);
+        return;
     }
+    reply = unwrap(reply);
+    bool is_error = reply->type == REDIS_REPLY_ERROR;
+    if (is_error && (strstr(reply->str, "READONLY") || strstr(reply->str, "NOSCRIPT"))) {
+        disconnect(redis, reply->str);
+        return;
+    }
+    if (is_error && redis->refusal.code == STATUS_OK)
+        FAIL(&redis->refusal, STATUS_UNAVAILABLE, "the session store failed: %.400s", reply->str);
+    if (--task->rank > 0)
+        return;
+    TAILQ_REMOVE(&redis->requests, task, link);
+    redis->client.answered(task->subject, redis->refusal.code ? NULL : reply, &redis->refusal);
+    redis->refusal.code = STATUS_OK;
 }
 
 // hiredis reads 16 KiB at a time.

@@ -43,10 +43,18 @@ void redis_close(struct redis *redis);
 // STATUS_OK while it is connected.
 const struct status *redis_status(const struct redis *redis);
 
-// Copies the arguments. `task` is borrowed until its `subject` is answered, which is never before
-// this returns. While the connection is down, that takes no time.
-void redis_send(struct redis *redis, struct task *task, int count, const char **arguments,
-                const size_t *sizes);
+enum { REDIS_MAX_WORDS = 32 };
+
+struct redis_command {
+    const char *words[REDIS_MAX_WORDS];
+    size_t sizes[REDIS_MAX_WORDS];
+    int count;
+};
+
+// Copies the commands. Several run as a transaction, and the last one's reply is the answer. `task`
+// is borrowed until its `subject` is answered, which is never before this returns. While the
+// connection is down, that takes no time.
+void redis_send(struct redis *redis, struct task *task, struct redis_command *commands, int count);
 
 // For `greet`: sends a command and waits. Returns a reply for freeReplyObject, but never an error.
 redisReply *redis_ask(redisContext *connection, struct status *status, const char *format, ...);

@@ -8,6 +8,7 @@
 enum {
     STORE_DUE_LAG_MS = 2000,    // time for another process's STORE_TOUCH to land
     STORE_MAX_EXPIRED = 100000, // names that are remembered as having expired
+    STORE_ENTRY_BYTES = 128,    // what an entry of the journal counts for, beside its own bytes
     STORE_EXPIRED_KEPT_MS = 7 * 24 * 3600 * 1000,
 };
 

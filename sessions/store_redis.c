@@ -1,5 +1,9 @@
-// The store on Valkey or Redis. Every operation is one call of store_redis.lua, with the same
-// arguments and the same shape of answer. A second connection hears of the other replicas' commits.
+// The store on Valkey or Redis. An operation is one call of store_redis.lua, with the same
+// arguments and the same shape of answer for all. A second connection hears of the other replicas'
+// commits.
+//
+// Lua hashes every byte of every string, which would double a frame's cost. So states and replies
+// go round it: a write sets them aside for the script to rename, and a load is a plain MGET.
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +21,7 @@ __asm__(".pushsection .rodata\n"
         ".popsection\n");
 extern const char store_redis_script[];
 
-enum { FORMAT = 1, SHA1_BYTES = 20, MAX_ARGUMENTS = 32, ENTRY_VALUES = 5 };
+enum { FORMAT = 1, SHA1_BYTES = 20, ENTRY_VALUES = 5 };
 
 struct redis_store {
     struct store store;
@@ -29,7 +33,6 @@ struct redis_store {
 };
 
 static const char *const verbs[STORE_VERB_COUNT] = {
-    [STORE_LOAD] = "load",
     [STORE_LOAD_DUE] = "load_due",
     [STORE_CREATE] = "create",
     [STORE_COMMIT] = "commit",
@@ -49,26 +52,37 @@ static const char *const verbs[STORE_VERB_COUNT] = {
 
 // ---- Operations ----
 
-struct command {
-    const char *arguments[MAX_ARGUMENTS];
-    size_t sizes[MAX_ARGUMENTS];
-    char digits[MAX_ARGUMENTS][24];
-    int count;
-};
-
-static void add_bytes(struct command *command, const void *bytes, size_t size) {
-    command->arguments[command->count] = size > 0 ? bytes : "";
-    command->sizes[command->count++] = size;
+static void add_bytes(struct redis_command *command, const struct buffer *bytes) {
+    command->words[command->count] = bytes && bytes->size > 0 ? (const char *)bytes->data : "";
+    command->sizes[command->count++] = bytes ? bytes->size : 0;
 }
 
-static void add_text(struct command *command, const char *text) {
-    add_bytes(command, text, strlen(text));
+static void add_text(struct redis_command *command, const char *text) {
+    command->words[command->count] = text;
+    command->sizes[command->count++] = strlen(text);
 }
 
-static void submit(struct store *store, struct store_op *op) {
-    struct redis_store *self = (struct redis_store *)store;
-    const char *texts[] = {"EVALSHA",       self->script_name, "0",
-                           verbs[op->verb], op->key.owner,     op->key.id};
+static void submit_load(const struct redis_store *self, struct store_op *op) {
+    char header[sizeof op->key + 32], state[sizeof header];
+    snprintf(header, sizeof header, "visd:session:%s/%s", op->key.owner, op->key.id);
+    snprintf(state, sizeof state, "visd:state:%s/%s", op->key.owner, op->key.id);
+    struct redis_command command = {.count = 0};
+    add_text(&command, "MGET");
+    add_text(&command, header);
+    add_text(&command, state);
+    redis_send(self->commands, &op->task, &command, 1);
+}
+
+static void set_aside(struct redis_command *command, const char *name, const struct buffer *bytes) {
+    add_text(command, "SET");
+    add_text(command, name);
+    add_bytes(command, bytes);
+}
+
+static void submit_script(const struct redis_store *self, struct store_op *op) {
+    const struct store_config *config = &self->store.config;
+    const char *texts[] = {"EVALSHA",     self->script_name, "0",          verbs[op->verb],
+                           op->key.owner, op->key.id,        self->channel};
     const int64_t numbers[] = {op->now_ms,
                                op->holder,
                                op->record.epoch,
@@ -82,24 +96,36 @@ static void submit(struct store *store, struct store_op *op) {
                                op->lease.kind,
                                op->lease.held_ms,
                                op->lease.kept_ms,
-                               store->config.max_sessions,
-                               (int64_t)store->config.max_stored_bytes,
-                               (int64_t)store->config.max_lane_bytes};
-    const struct buffer *reply = op->reply ? op->reply : &(struct buffer){0};
-    const struct buffer *blobs[] = {&op->state, reply, &op->events.lines, &op->notice};
+                               config->max_sessions,
+                               (int64_t)config->max_stored_bytes,
+                               (int64_t)config->max_lane_bytes,
+                               op->reply ? (int64_t)op->reply->size : 0};
+    char digits[COUNT_OF(numbers)][24];
+    bool writes_state = op->verb == STORE_CREATE || op->verb == STORE_COMMIT;
 
-    struct command command = {.count = 0};
+    struct redis_command commands[3] = {0}, *next = commands;
+    if (writes_state)
+        set_aside(next++, "visd:new-state", &op->state);
+    if (writes_state && op->reply)
+        set_aside(next++, "visd:new-reply", op->reply);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        add_text(&command, texts[i]);
+        add_text(next, texts[i]);
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        snprintf(command.digits[i], sizeof command.digits[i], "%" PRId64, numbers[i]);
-        add_text(&command, command.digits[i]);
+        snprintf(digits[i], sizeof digits[i], "%" PRId64, numbers[i]);
+        add_text(next, digits[i]);
     }
-    for (size_t i = 0; i < COUNT_OF(blobs); i++)
-        add_bytes(&command, blobs[i]->data, blobs[i]->size);
-    add_text(&command, self->channel);
+    add_bytes(next, writes_state ? NULL : &op->state);
+    add_bytes(next, &op->events.lines);
+    add_bytes(next, &op->notice);
+    redis_send(self->commands, &op->task, commands, (int)(next - commands) + 1);
+}
+
+static void submit(struct store *store, struct store_op *op) {
     op->task.subject = op;
-    redis_send(self->commands, &op->task, command.count, command.arguments, command.sizes);
+    if (op->verb == STORE_LOAD)
+        submit_load((struct redis_store *)store, op);
+    else
+        submit_script((struct redis_store *)store, op);
 }
 
 // The values of an answer, in turn. Past the last they are 0 and empty.
@@ -135,6 +161,21 @@ static void next_entry(struct cursor *cursor, struct store_op *op) {
     store_add_entry(op, entry, bytes->str);
 }
 
+// Of a session that has been ended for having expired, only the expiry is left.
+static enum status_code read_session(struct store_op *op, const redisReply *answer) {
+    struct cursor cursor = {answer, 0};
+    char *header = next_value(&cursor)->str;
+    int64_t expires_at_ms = header ? strtoll(header, &header, 10) : 0;
+    if (!header || !*header)
+        return expires_at_ms > op->now_ms - STORE_EXPIRED_KEPT_MS ? STATUS_EXPIRED
+                                                                  : STATUS_NOT_FOUND;
+    op->record.expires_at_ms = expires_at_ms;
+    op->record.epoch = strtoll(header, &header, 10);
+    op->record.version = strtoll(header, NULL, 10);
+    next_bytes(&cursor, &op->state);
+    return expires_at_ms > op->now_ms ? STATUS_OK : STATUS_EXPIRED;
+}
+
 static void read_answer(struct store_op *op, const redisReply *answer) {
     struct cursor cursor = {answer, 0};
     op->status.code = (enum status_code)next_number(&cursor);
@@ -161,7 +202,9 @@ static void read_answer(struct store_op *op, const redisReply *answer) {
 static void answered(void *request, const redisReply *answer, const struct status *status) {
     struct store_op *op = request;
     struct redis_store *self = (struct redis_store *)op->store;
-    if (answer) {
+    if (answer && op->verb == STORE_LOAD) {
+        op->status.code = read_session(op, answer);
+    } else if (answer) {
         read_answer(op, answer);
         self->was_failing &= op->verb != STORE_COMMIT;
     } else {
@@ -202,25 +245,16 @@ static bool write_script(struct redis_store *self, struct status *status) {
         const char *name;
         int value;
     } constants[] = {
-        SHARED(STATUS_, OK),
-        SHARED(STATUS_, NOT_FOUND),
-        SHARED(STATUS_, EXPIRED),
-        SHARED(STATUS_, CONFLICT),
-        SHARED(STATUS_, FORBIDDEN),
-        SHARED(STATUS_, TOO_LARGE),
-        SHARED(STATUS_, QUEUE_FULL),
-        SHARED(, LANE_EVENTS),
-        SHARED(, LANE_FRAMES),
-        SHARED(, LANE_NOTICES),
-        SHARED(, LANE_COUNT),
-        SHARED(, LEASE_VIDEO),
-        SHARED(, LEASE_FRAMES),
-        SHARED(STORE_, ANY_VERSION),
-        SHARED(STORE_, DUE_LAG_MS),
-        SHARED(STORE_, EXPIRED_KEPT_MS),
-        SHARED(STORE_, MAX_EXPIRED),
-        {"PAGE", STORE_JOURNAL_PAGE},
-        {"REPLIES_KEPT", SERVICE_RETRY_FRAMES},
+        SHARED(STATUS_, OK),          SHARED(STATUS_, NOT_FOUND),
+        SHARED(STATUS_, EXPIRED),     SHARED(STATUS_, CONFLICT),
+        SHARED(STATUS_, FORBIDDEN),   SHARED(STATUS_, TOO_LARGE),
+        SHARED(STATUS_, QUEUE_FULL),  SHARED(, LANE_EVENTS),
+        SHARED(, LANE_FRAMES),        SHARED(, LANE_NOTICES),
+        SHARED(, LANE_COUNT),         SHARED(, LEASE_VIDEO),
+        SHARED(, LEASE_FRAMES),       SHARED(STORE_, ANY_VERSION),
+        SHARED(STORE_, DUE_LAG_MS),   SHARED(STORE_, EXPIRED_KEPT_MS),
+        SHARED(STORE_, MAX_EXPIRED),  SHARED(STORE_, ENTRY_BYTES),
+        {"PAGE", STORE_JOURNAL_PAGE}, {"REPLIES_KEPT", SERVICE_RETRY_FRAMES},
     };
     for (size_t i = 0; i < COUNT_OF(constants); i++)
         buffer_printf(&self->script, "local %s = %d ", constants[i].name, constants[i].value);

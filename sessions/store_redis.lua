@@ -1,8 +1,13 @@
 -- The store's operations, as store.h defines them, on Valkey or Redis. A script runs alone, so each
 -- is atomic. One that fails is not undone, but a full server refuses only a script's first write.
 --
---   session:KEY     hash: epoch, version, expires, state         KEY is OWNER/ID
---   replies:KEY     hash: the last replies by slot, their serials, and their bytes in all
+-- Each key begins with "visd:". KEY is OWNER/ID.
+--
+--   session:KEY     "EXPIRY EPOCH VERSION", or only the expiry once it has expired
+--   state:KEY       its bytes
+--   reply:KEY:SLOT  one of its last replies
+--   replies:KEY     hash: the serial in each slot, and the replies' bytes in all
+--   new-state       what a write has set aside, as is new-reply
 --   ids:OWNER       sorted set: the ids, in their own order
 --   expiry          sorted set: each session's KEY by its expiry
 --   expired         sorted set: likewise, those that are gone
@@ -14,9 +19,9 @@
 --
 -- Epochs, holders and expiries stay text: Lua's numbers have only 53 bits.
 
-local verb, owner, id, now, holder, epoch, version, expires, former_epoch, former_version, serial,
-    limit, event_count, kind, held_ms, kept_ms, max_sessions, max_reply_bytes, max_lane_bytes,
-    state, reply, events, notice, channel = unpack(ARGV)
+local verb, owner, id, channel, now, holder, epoch, version, expires, former_epoch, former_version,
+    serial, limit, event_count, kind, held_ms, kept_ms, max_sessions, max_reply_bytes,
+    max_lane_bytes, reply_bytes, value, events, notice = unpack(ARGV)
 now, limit = tonumber(now), tonumber(limit)
 local key = owner .. '/' .. id
 local call = redis.call
@@ -67,11 +72,11 @@ local function post(lane, body, count)
     local last, name, field = take_serials(count), 'visd:lane:' .. lane, 'bytes' .. lane
     answer[LATEST] = last
     call('ZADD', name, last, last .. lane .. owner .. '\0' .. id .. '\0' .. body)
-    local bytes = call('HINCRBY', 'visd:totals', field, #body)
+    local bytes = call('HINCRBY', 'visd:totals', field, #body + ENTRY_BYTES)
     while bytes > tonumber(max_lane_bytes) and call('ZCARD', name) > 1 do
         local oldest = call('ZPOPMIN', name)[1]
         local _, start = string.find(oldest, '^%Z*%z%Z*%z')
-        bytes = bytes - (#oldest - start)
+        bytes = bytes - (#oldest - start + ENTRY_BYTES)
         call('HSET', 'visd:totals', field, bytes, 'dropped' .. lane, string.sub(oldest, 1, 16))
     end
 end
@@ -87,8 +92,8 @@ local function read_journal()
     answer[BORN], answer[LATEST] = read_totals()
     for lane = 0, LANE_COUNT - 1 do
         answer[DROPPED + lane] = call('HGET', 'visd:totals', 'dropped' .. lane) or 0
-        local name = 'visd:lane:' .. lane
-        for _, entry in ipairs(call('ZRANGEBYSCORE', name, '(' .. serial, '+inf', 'LIMIT', 0, PAGE)) do
+        local name, after = 'visd:lane:' .. lane, '(' .. serial
+        for _, entry in ipairs(call('ZRANGEBYSCORE', name, after, '+inf', 'LIMIT', 0, PAGE)) do
             found[#found + 1] = {tonumber(string.sub(entry, 1, 16)), entry}
         end
     end
@@ -111,8 +116,16 @@ local function count_sessions()
     return answer[COUNT]
 end
 
-local function read_record()
-    return unpack(call('HMGET', 'visd:session:' .. key, 'epoch', 'version', 'expires'))
+-- Returns an epoch, a version and an expiry, or nothing.
+local function read_header(its_key)
+    local record = call('GET', 'visd:session:' .. (its_key or key)) or ''
+    local its_expiry, its_epoch, its_version = string.match(record, '(%S+) (%S+) (%S+)')
+    return its_epoch, its_version, its_expiry
+end
+
+local function write_header()
+    call('SET', 'visd:session:' .. key, expires .. ' ' .. epoch .. ' ' .. version)
+    call('ZADD', 'visd:expiry', expires, key)
 end
 
 local function holder_of(lease_kind, lease_key)
@@ -125,20 +138,22 @@ local function is_taken()
 end
 
 local function write_session()
-    call('HSET', 'visd:session:' .. key, 'epoch', epoch, 'version', version, 'expires', expires,
-        'state', state)
-    call('ZADD', 'visd:expiry', expires, key)
+    write_header()
+    call('RENAME', 'visd:new-state', 'visd:state:' .. key)
 end
 
 local function drop_replies(its_key)
     local bytes = call('HGET', 'visd:replies:' .. its_key, 'bytes') or 0
     call('DEL', 'visd:replies:' .. its_key)
+    for slot = 0, REPLIES_KEPT - 1 do
+        call('DEL', 'visd:reply:' .. its_key .. ':' .. slot)
+    end
     call('ZREM', 'visd:replied', its_key)
     return call('HINCRBY', 'visd:totals', 'reply_bytes', digits(-bytes))
 end
 
 local function drop_session()
-    call('DEL', 'visd:session:' .. key)
+    call('DEL', 'visd:session:' .. key, 'visd:state:' .. key)
     call('ZREM', 'visd:expiry', key)
     call('ZREM', 'visd:ids:' .. owner, id)
     drop_replies(key)
@@ -146,10 +161,12 @@ end
 
 -- To make room, the session that has been silent longest loses all of its own.
 local function keep_reply()
-    local name, slot = 'visd:replies:' .. key, serial % REPLIES_KEPT
-    local growth = #reply - call('HSTRLEN', name, slot)
-    call('HSET', name, slot, reply, 'serial' .. slot, serial)
-    call('HINCRBY', name, 'bytes', growth)
+    local slot = digits(serial % REPLIES_KEPT)
+    local name = 'visd:reply:' .. key .. ':' .. slot
+    local growth = digits(reply_bytes - call('STRLEN', name))
+    call('RENAME', 'visd:new-reply', name)
+    call('HSET', 'visd:replies:' .. key, slot, serial)
+    call('HINCRBY', 'visd:replies:' .. key, 'bytes', growth)
     call('ZADD', 'visd:replied', digits(now), key)
     local bytes = call('HINCRBY', 'visd:totals', 'reply_bytes', growth)
     while bytes > tonumber(max_reply_bytes) do
@@ -158,28 +175,19 @@ local function keep_reply()
     end
 end
 
-local function load()
-    local row = call('HMGET', 'visd:session:' .. key, 'epoch', 'version', 'expires', 'state')
-    if row[1] then
-        answer[EPOCH], answer[VERSION], answer[EXPIRES], answer[STATE] = unpack(row)
-        return tonumber(row[3]) > now and OK or EXPIRED
-    end
-    local expired = call('ZSCORE', 'visd:expired', key)
-    return expired and tonumber(expired) > now - EXPIRED_KEPT_MS and EXPIRED or NOT_FOUND
-end
-
 local function load_due()
     key = call('ZRANGEBYSCORE', 'visd:expiry', '-inf', digits(now - DUE_LAG_MS), 'LIMIT', 0, 1)[1]
     if not key then
         return NOT_FOUND
     end
     owner, id = split(key)
-    if call('EXISTS', 'visd:session:' .. key) == 0 then -- evicted, or deleted by hand
+    if not read_header() then -- evicted, or deleted by hand
         drop_session()
         return NOT_FOUND
     end
+    answer[EPOCH], answer[VERSION], answer[EXPIRES] = read_header()
+    answer[STATE] = call('GET', 'visd:state:' .. key) or ''
     add_entry(owner, id, 0, 0, '')
-    load()
     return OK
 end
 
@@ -192,7 +200,7 @@ local function is_owner_full()
 end
 
 local function create()
-    local old_epoch, old_version, old_expires = read_record()
+    local old_epoch, old_version, old_expires = read_header()
     if old_epoch and (old_epoch ~= former_epoch or old_version ~= former_version) then
         return CONFLICT
     elseif is_taken() then
@@ -215,7 +223,7 @@ local function create()
 end
 
 local function commit()
-    local old_epoch, old_version = read_record()
+    local old_epoch, old_version = read_header()
     if is_taken() then
         return FORBIDDEN
     elseif old_epoch ~= epoch or old_version ~= version then
@@ -225,26 +233,26 @@ local function commit()
     answer[VERSION] = version
     write_session()
     post_all()
-    if reply ~= '' then
-        keep_reply()
+    if reply_bytes ~= '0' then
         if holder_of(LEASE_FRAMES, key) or holder_of(LEASE_FRAMES, owner .. '/') then
-            post(LANE_FRAMES, reply, 1)
+            post(LANE_FRAMES, call('GET', 'visd:new-reply'), 1)
         end
+        keep_reply()
     end
     return OK
 end
 
 local function touch()
-    local old_epoch, _, old_expires = read_record()
+    local old_epoch, old_version, old_expires = read_header()
     if old_epoch == epoch and tonumber(expires) > tonumber(old_expires) then
-        call('HSET', 'visd:session:' .. key, 'expires', expires)
-        call('ZADD', 'visd:expiry', expires, key)
+        version = old_version
+        write_header()
     end
     return OK
 end
 
 local function erase(expiring)
-    local old_epoch, old_version, old_expires = read_record()
+    local old_epoch, old_version, old_expires = read_header()
     if not expiring and is_taken() then
         return FORBIDDEN
     elseif old_epoch ~= epoch or old_version ~= version or
@@ -253,6 +261,7 @@ local function erase(expiring)
     end
     drop_session()
     if expiring then
+        call('SET', 'visd:session:' .. key, old_expires)
         call('ZADD', 'visd:expired', old_expires, key)
     end
     count_sessions()
@@ -261,11 +270,10 @@ end
 
 local function read_reply()
     local slot = serial % REPLIES_KEPT
-    local row = call('HMGET', 'visd:replies:' .. key, 'serial' .. slot, slot)
-    if read_record() ~= epoch or row[1] ~= serial then
+    if read_header() ~= epoch or call('HGET', 'visd:replies:' .. key, slot) ~= serial then
         return NOT_FOUND
     end
-    answer[FOUND] = row[2]
+    answer[FOUND] = call('GET', 'visd:reply:' .. key .. ':' .. slot) or ''
     return OK
 end
 
@@ -274,7 +282,7 @@ local function list()
     repeat
         ids = call('ZRANGEBYLEX', 'visd:ids:' .. owner, '(' .. id, '+', 'LIMIT', 0, PAGE)
         for _, next_id in ipairs(ids) do
-            local its_expiry = call('HGET', 'visd:session:' .. owner .. '/' .. next_id, 'expires')
+            local _, _, its_expiry = read_header(owner .. '/' .. next_id)
             if its_expiry and tonumber(its_expiry) > now then
                 add_entry(owner, next_id, its_expiry, 0, '')
                 count = count + 1
@@ -297,8 +305,10 @@ local function list_lasting()
 end
 
 local function sweep()
-    call('ZREMRANGEBYSCORE', 'visd:expired', '-inf', digits(now - EXPIRED_KEPT_MS))
-    call('ZREMRANGEBYRANK', 'visd:expired', 0, -MAX_EXPIRED - 1)
+    local old = call('ZCOUNT', 'visd:expired', '-inf', digits(now - EXPIRED_KEPT_MS))
+    for _ = 1, math.max(old, call('ZCARD', 'visd:expired') - MAX_EXPIRED) do
+        call('DEL', 'visd:session:' .. call('ZPOPMIN', 'visd:expired')[1])
+    end
     count_sessions()
     return OK
 end
@@ -313,9 +323,9 @@ local function lease()
     if (holder_of(kind, key) or holder) ~= holder then
         return CONFLICT
     end
-    answer[FOUND] = state ~= '' and state or answer[FOUND]
-    call('HSET', name, 'holder', holder, 'held', digits(now + held_ms), 'kept', digits(now + kept_ms),
-        'serial', answer[SERIAL], 'note', answer[FOUND])
+    answer[FOUND] = value ~= '' and value or answer[FOUND]
+    call('HSET', name, 'holder', holder, 'held', digits(now + held_ms),
+        'kept', digits(now + kept_ms), 'serial', answer[SERIAL], 'note', answer[FOUND])
     call('PEXPIRE', name, kept_ms)
     return OK
 end
@@ -325,15 +335,15 @@ local function write_record()
     local old = call('HGET', name, id)
     if tonumber(version) ~= ANY_VERSION and version ~= (old and string.sub(old, 1, 16) or '0') then
         return CONFLICT
-    elseif not old and state ~= '' and limit > 0 and call('HLEN', name) >= limit then
+    elseif not old and value ~= '' and limit > 0 and call('HLEN', name) >= limit then
         return TOO_LARGE
-    elseif state == '' then
+    elseif value == '' then
         call('HDEL', name, id)
     end
     post_all()
     answer[VERSION] = answer[LATEST]
-    if state ~= '' then
-        call('HSET', name, id, answer[LATEST] .. state)
+    if value ~= '' then
+        call('HSET', name, id, answer[LATEST] .. value)
     end
     return OK
 end
@@ -341,21 +351,24 @@ end
 local function list_records()
     for _, name in ipairs(call('HKEYS', 'visd:records:' .. owner)) do
         if string.sub(name, 1, #id) == id then
-            local value = call('HGET', 'visd:records:' .. owner, name)
-            add_entry(owner, name, string.sub(value, 1, 16), 0, string.sub(value, 17))
+            local stored = call('HGET', 'visd:records:' .. owner, name)
+            add_entry(owner, name, string.sub(stored, 1, 16), 0, string.sub(stored, 17))
         end
     end
     return OK
 end
 
 local verbs = {
-    load = load, load_due = load_due, create = create, commit = commit, touch = touch,
+    load_due = load_due, create = create, commit = commit, touch = touch,
     delete = erase, expire = function() return erase(true) end, read_reply = read_reply,
     list = list, list_lasting = list_lasting, sweep = sweep, lease = lease,
     write_record = write_record, list_records = list_records, post = post_all,
     read_journal = read_journal,
 }
 answer[1] = verbs[verb]()
+if answer[1] ~= OK then
+    call('DEL', 'visd:new-state', 'visd:new-reply')
+end
 
 -- The other replicas need not wait for their next look.
 local has_posted = verb ~= 'read_journal' and answer[LATEST] ~= 0

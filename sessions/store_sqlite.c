@@ -56,8 +56,8 @@ static void post(struct scope scope, struct store_op *op, enum store_lane lane,
     scope.number = op->journal.latest = take_serials(scope, count);
     scope.lane = lane;
     scope.body = body;
-    database_change(
-        &scope, "INSERT INTO journal VALUES (:number, :lane, length(:body), :owner, :id, :body)");
+    database_change(&scope, "INSERT INTO journal VALUES (:number, :lane,"
+                            " length(:body) + :entry_bytes, :owner, :id, :body)");
     for (bool dropped = true; dropped;)
         dropped = (size_t)database_integer(&scope, "SELECT bytes FROM lanes WHERE lane = :lane") >
                       op->store->config.max_lane_bytes &&

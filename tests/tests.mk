@@ -27,7 +27,7 @@ lint: tidy $(VENV)/installed
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check server/web
-	shellcheck .ci/run scripts/* examples/*.sh
+	shellcheck .ci/run scripts/* examples/*.sh bench/*.sh
 
 format: $(VENV)/installed
 	@clang-format -i $(FILES)

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "sessions/records.h"
 #include "tests/support/rig.h"
 
 TestSuite(service, .timeout = 60);
@@ -306,6 +307,53 @@ Test(service, two_services_share_a_folder) {
     rig_call(second, service_delete, "a");
     blob_engine_hold(first->engine, false);
     expect_failure(late, STATUS_NOT_FOUND, "session_not_found");
+    rig_close(first);
+    rig_close(second);
+    folder_destroy(folder);
+}
+
+// What one service has been told, as "name=bytes " for each record or notice.
+static void note_record(const struct record *record, void *told) {
+    buffer_printf(told, "%s=%s ", record->name, (const char *)record->bytes);
+}
+
+static void note_list(const struct status *status, const struct record *records, size_t count,
+                      void *told) {
+    cr_assert_eq(status->code, STATUS_OK);
+    for (size_t i = 0; i < count; i++)
+        note_record(&records[i], told);
+}
+
+static void note_write(const struct status *status, int64_t version, void *told) {
+    buffer_printf(told, "%s ", status->code == STATUS_OK && version > 0 ? "done" : "refused");
+}
+
+static void expect_told(struct rig *rig, struct buffer *told, const char *text) {
+    while (told->size < strlen(text))
+        uv_run(&rig->loop, UV_RUN_ONCE);
+    cr_assert_str_eq((char *)told->data, text);
+    buffer_fini(told);
+}
+
+Test(service, records_and_notices_reach_another_service) {
+    char *folder = folder_create();
+    struct rig *first = rig_open(folder, usual), *second = rig_open(folder, usual);
+    struct buffer told = {0}, heard = {0};
+    struct notice_listener writes = {NOTICE_RECORD, note_record, .context = &heard};
+    struct notice_listener questions = {"ask", note_record, .context = &heard};
+    notice_listen(second->service, &writes);
+    notice_listen(second->service, &questions);
+
+    notice_send(first->service, "asked", &(struct record){"ann", "other", "topic", 5, 0});
+    notice_send(first->service, "ask", &(struct record){"ann", "who", "has it", 6, 0});
+    const char *names[] = {"b", "a", "b"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        records_write(first->service, &(struct record){"ann", names[i], &"123"[i], 1, 0}, 0,
+                      note_write, &told);
+    expect_told(first, &told, "done done refused ");
+    expect_told(second, &heard, "who=has it b= a= ");
+    records_list(second->service, "ann", "", note_list, &told);
+    expect_told(second, &told, "b=1 a=2 ");
     rig_close(first);
     rig_close(second);
     folder_destroy(folder);

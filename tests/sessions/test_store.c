@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "sessions/store.h"
+#include "sessions/store_backend.h"
 #include "tests/support/redis_server.h"
 #include "tests/support/rig.h"
 
 TestSuite(store, .timeout = 60);
 
-enum { MAX_SESSIONS = 3, REPLY_BYTES = 100, LANE_BYTES = 1000, OTHER_HOLDER = 99 };
+enum { MAX_SESSIONS = 3, REPLY_BYTES = 100, OTHER_HOLDER = 99 };
+enum { LANE_ENTRIES = 250, LANE_BYTES = LANE_ENTRIES * (4 + STORE_ENTRY_BYTES) };
 
 static const int64_t HOUR_MS = 3600000, WEEK_MS = 7 * 24 * 3600000;
 static const int64_t EPOCH = INT64_MIN + 7; // which a double would round
@@ -268,7 +269,7 @@ STORE_TEST(the_journal_is_paged_and_each_lane_has_a_limit) {
     cr_assert(bench->op.entry_count == STORE_JOURNAL_PAGE && bench->op.entries[0].number == start);
     cr_assert_eq(marks.latest, bench->op.entries[STORE_JOURNAL_PAGE - 1].number);
     expect(OK, STORE_READ_JOURNAL, .serial = marks.latest);
-    cr_assert_eq(bench->op.entry_count, 1 + LANE_BYTES / 4 + 20 - STORE_JOURNAL_PAGE);
+    cr_assert_eq(bench->op.entry_count, 1 + LANE_ENTRIES + 20 - STORE_JOURNAL_PAGE);
 }
 
 STORE_TEST(frames_are_posted_while_somebody_watches) {
