@@ -61,3 +61,8 @@ ceiling: $(BUILD)/visd-null $(VENV)/installed
 
 $(BUILD)/visd-null: $(CLI_OBJECTS) $(BUILD)/obj/bench/null_engine.o $(BUILD)/libvisd.a
 	$(LINK)
+
+# Ids on clips of pasted objects. ARGS names a COCO instances file and its folder of images.
+.PHONY: bench-identity
+bench-identity: $(BUILD)/visd $(VENV)/installed
+	BUILD=$(BUILD) $(VENV)/bin/python bench/identity.py $(ARGS) --replay "$(REPLAY)"

@@ -26,7 +26,7 @@ from programs import Json, run_visd
 from report import rewrite, table
 
 STRIDES = (1, 5)
-OURS = ("match", "iou")
+OURS = ("match", "rovis", "iou")
 PEERS = {
     "ByteTrack": trackers.ByteTrackTracker,
     "OC-SORT": trackers.OCSORTTracker,
@@ -35,6 +35,23 @@ PEERS = {
 THRESHOLDS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 LOST_FRAMES = (30, 60)  # at 30 frames a second
 LEAST_SCORE = 0.1
+
+# What is taken from `rovis`, the options that do so, and what the paper reports of it on OVIS.
+ABLATIONS = (
+    ("nothing", (), "30.2"),
+    ("inactive tracks", ("lost_ms=0",), "-"),
+    ("NMS among tracks", ("track_nms=none",), "-"),
+    ("joint NMS", ("joint_nms=none",), "-"),
+    ("both stages of NMS", ("track_nms=none", "joint_nms=none"), "about 2 less"),
+    ("adopting answers", ("track_answers=own",), "-"),
+    ("answering alone", ("track_answers=adopted",), "-"),
+    ("plain NMS, for matrix NMS", ("track_nms=matrix", "joint_nms=matrix"), "-"),
+)
+TRAINING_ABLATIONS = (
+    ("nothing, after a short training", "30.2"),
+    ("false negatives from that training", "about 2 less"),
+    ("false positives from that training", "about 3 less"),
+)
 
 
 @dataclass
@@ -131,17 +148,17 @@ def our_flags(tracker: str, stride: int, replay: Path) -> list[object]:
     ]
 
 
-def compare_streets(sets: list[Path], replay: Path) -> str:
-    folders = [info.parent for each in sets for info in sorted(each.glob("**/seqinfo.ini"))]
+def score_streets(folders: list[Path], *flags: object) -> list[float]:
+    return [evaluate(folder, "--boxes", *flags)["all"]["HOTA"] for folder in folders]
+
+
+def compare_streets(folders: list[Path], replay: Path) -> str:
     cells: dict[str, list[str]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         videos = [detect(folder, replay, Path(scratch)) for folder in folders]
         for stride in STRIDES:
             scores = {
-                f"`{tracker}`": [
-                    evaluate(folder, "--boxes", *our_flags(tracker, stride, replay))["all"]["HOTA"]
-                    for folder in folders
-                ]
+                f"`{tracker}`": score_streets(folders, *our_flags(tracker, stride, replay))
                 for tracker in OURS
             }
             scores |= {name: best_of_peer(name, videos, stride, Path(scratch)) for name in PEERS}
@@ -161,18 +178,46 @@ def compare_clips(davis: Path, replay: Path) -> str:
     return table(heads, map(row, OURS))
 
 
+def ablate(folders: list[Path], adapters: list[Path], replay: Path) -> str:
+    def row(name: str, reported: str, *flags: object) -> list[str]:
+        flags = (*our_flags("rovis", STRIDES[-1], replay), *flags)
+        runs = (score_streets(folders, *flags, "--preset", each) for each in ("default", "paper"))
+        return [name, *(f"{statistics.mean(each):.1f}" for each in runs), reported]
+
+    rows = [
+        row(name, reported, *(f"--set={option}" for option in options))
+        for name, options, reported in ABLATIONS
+    ]
+    rows += [
+        row(name, reported, "--adapter", adapter)
+        for (name, reported), adapter in zip(TRAINING_ABLATIONS, adapters, strict=False)
+    ]
+    return table(["`rovis` without", "default", "`--preset paper`", "the paper's AP on OVIS"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mot", type=Path, nargs="+", default=[], help="MOT or MOTS sets")
     parser.add_argument("--davis", type=Path, help="a DAVIS set")
     parser.add_argument("--replay", type=Path, required=True, help="for the network's output")
+    parser.add_argument(
+        "--adapters",
+        type=Path,
+        nargs=3,
+        default=[],
+        metavar=("FULL", "NO_FALSE_NEGATIVES", "NO_FALSE_POSITIVES"),
+        help="for the ablation: trained alike, but for one augmentation",
+    )
     parser.add_argument("--write", type=Path, help="a page whose marked tables are replaced")
     arguments = parser.parse_args()
     if not arguments.mot and not arguments.davis:
         parser.error("name a set, as in: make bench-tracking MOT=DIR DAVIS=DIR")
 
-    tables = [compare_streets(arguments.mot, arguments.replay)] if arguments.mot else []
+    infos = [info for each in arguments.mot for info in sorted(each.glob("**/seqinfo.ini"))]
+    folders = [info.parent for info in infos]
+    tables = [compare_streets(folders, arguments.replay)] if folders else []
     tables += [compare_clips(arguments.davis, arguments.replay)] if arguments.davis else []
+    tables += [ablate(folders, arguments.adapters, arguments.replay)] if folders else []
     print("\n\n".join(tables))
     if arguments.write:
         rewrite(arguments.write, "\n\n".join(tables))

@@ -69,7 +69,7 @@ struct engine_info {
 // What ROVIS carries for a track from one frame to the next.
 struct track_query {
     float values[ENGINE_QUERY_SIZE]; // instance.query, when the track was last seen well
-    struct box box;                  // where the track was last seen
+    struct box box;                  // where the track was last seen, or is expected
 };
 
 struct instance {

@@ -3,8 +3,11 @@
 // optimal assignment.
 //
 // `iou` compares an instance's box with the track's last. `match` compares it with where the track
-// is heading, and their appearances; a close enough likeness does without any overlap. `rovis`
-// comes here only for tracks that have no query, as after a change of adapter, and does as `match`.
+// is heading, and their appearances; a close enough likeness does without any overlap.
+//
+// `rovis` comes with most of its pairs made, and leaves to `match` the tracks that have no query,
+// as after a change of adapter. Outside the paper's preset `match` also parts the pairs that it
+// would forbid, and looks for the tracks whose query found nothing.
 #include "sessions/link.h"
 
 #include <stdlib.h>
@@ -25,8 +28,7 @@ static const float MATCH_MIN_IOU = 0.15f;
 static const float LIVE_MIN_LIKENESS = 0.2f;
 static const float LOST_MIN_LIKENESS = 0.4f;
 static const float LIVE_SURE_IOU = 0.6f; // a live track that overlaps this much may look any way
-static const double BLINK_MS =
-    100; // a track lost for no longer than this is held to a live one's terms
+static const double BLINK_MS = 100;      // and a track that is lost for no longer counts as live
 
 // It also allows a pair that looks alike, is of a like size and is within reach. Distances are in
 // widths and heights of the object.
@@ -114,10 +116,10 @@ static float match_confident(const struct seeker *seeker, const struct sighting 
         return 0;
 
     float likeness = likeness_of(track, sighting);
+    bool lost = track->lost && track->unseen_ms > BLINK_MS;
     bool follows =
-        iou >= MATCH_MIN_IOU && (track->lost && track->unseen_ms > BLINK_MS
-                                     ? likeness >= LOST_MIN_LIKENESS
-                                     : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
+        iou >= MATCH_MIN_IOU && (lost ? likeness >= LOST_MIN_LIKENESS
+                                      : likeness >= LIVE_MIN_LIKENESS || iou >= LIVE_SURE_IOU);
     bool returns =
         likeness >= RETURN_MIN_LIKENESS && is_of_its_size(seeker, sighting->instance->box);
     if (!follows && !returns)
@@ -172,11 +174,21 @@ static bool run_pass(float (*rule)(const struct seeker *, const struct sighting 
     return ok;
 }
 
+static void check_pairs(struct seeker *seekers, struct sighting *sightings, int count) {
+    for (struct sighting *sighting = sightings; sighting < sightings + count; sighting++) {
+        if (sighting->track >= 0 && match_confident(&seekers[sighting->track], sighting) > 0)
+            seekers[sighting->track].taken = true;
+        else
+            sighting->track = -1;
+    }
+}
+
 // `listed` is NULL for known instances. A weak one of those is no reason to name an unknown track.
 static bool link_all(const struct tracks *tracks, struct sighting *sightings, int count,
                      const struct sighting *listed, int listed_count, const struct options *options,
                      const struct engine_info *model, struct status *status) {
     const struct tracker *tracker = &trackers[options->tracker];
+    bool trusts_queries = options->tracker == TRACKER_ROVIS && options->preset == PRESET_PAPER;
     struct seeker *seekers = calloc((size_t)tracks->count + 1, sizeof *seekers);
     if (!seekers)
         return FAIL_MEMORY(status);
@@ -184,7 +196,7 @@ static bool link_all(const struct tracks *tracks, struct sighting *sightings, in
         const struct track *track = &tracks->items[i];
         seekers[i] = (struct seeker){
             .track = track,
-            .taken = !listed && track->has_query && options->tracker == TRACKER_ROVIS,
+            .taken = !listed && trusts_queries && track->has_query,
             .faded = track->score < FADED_SHARE * (float)options->min_score ||
                      (!listed && track->summary.class_id == ENGINE_UNKNOWN),
             .class_index = class_find(model, track->summary.class_id),
@@ -197,6 +209,8 @@ static bool link_all(const struct tracks *tracks, struct sighting *sightings, in
     for (int i = 0; i < listed_count; i++)
         if (listed[i].track >= 0)
             seekers[listed[i].track].taken = true;
+    if (!trusts_queries)
+        check_pairs(seekers, sightings, count);
     int confident = 0;
     while (confident < count && sightings[confident].instance->score >= (float)options->min_score)
         confident++;

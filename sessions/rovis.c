@@ -10,13 +10,10 @@ struct stage {
     float min_decayed_score; // of matrix NMS
 };
 
-static const struct constants {
-    float keep_share; // of min_score
-    struct stage among_tracks, joint;
-} constants_of_preset[] = {
-    [PRESET_DEFAULT] = {0.5f, {0.7f, 0.1f}, {0.4f, 0.35f}},
-    [PRESET_PAPER] = {0.25f / 0.3f, {0.7f, 0.1f}, {0.4f, 0.35f}},
-};
+static const struct stage AMONG_TRACKS = {0.7f, 0.1f}, JOINT = {0.4f, 0.35f};
+
+// The share of min_score that keeps a track, by preset.
+static const float KEEP_SHARES[] = {[PRESET_DEFAULT] = 0.5f, [PRESET_PAPER] = 0.25f / 0.3f};
 
 struct entrant {
     struct sighting *sighting;
@@ -37,7 +34,10 @@ bool inquiry_init(struct inquiry *inquiry, const struct tracks *tracks, struct o
         const struct track *track = &tracks->items[i];
         if (!track->has_query || track_is_overdue(track, step, options))
             continue;
-        track_recall_query(track, &inquiry->queries[inquiry->count]);
+        struct track_query *query = &inquiry->queries[inquiry->count];
+        track_recall_query(track, query);
+        if (options->preset != PRESET_PAPER)
+            query->box = motion_predict(&track->motion, track->unseen_ms + step.elapsed_ms);
         inquiry->track_ids[inquiry->count++] = track->summary.id;
     }
     return true;
@@ -50,7 +50,7 @@ void inquiry_fini(struct inquiry *inquiry) {
 }
 
 float rovis_min_track_score(const struct options *options) {
-    return constants_of_preset[options->preset].keep_share * (float)options->min_score;
+    return KEEP_SHARES[options->preset] * (float)options->min_score;
 }
 
 static bool has_track(const struct entrant *entrant) {
@@ -134,7 +134,6 @@ static int line_up(struct sighting *sightings, int *count, struct entrant *entra
 bool rovis_sift(const struct tracks *tracks, const struct inquiry *inquiry,
                 struct sighting *sightings, int *count, const struct options *options,
                 struct status *status) {
-    const struct constants *constants = &constants_of_preset[options->preset];
     struct entrant *entrants = calloc((size_t)*count + 1, sizeof *entrants);
     if (!entrants)
         return FAIL_MEMORY(status);
@@ -147,9 +146,9 @@ bool rovis_sift(const struct tracks *tracks, const struct inquiry *inquiry,
             sighting->instance = NULL;
     }
     int tracked = line_up(sightings, count, entrants);
-    suppress(entrants, tracked, 0, options->track_nms, constants->among_tracks);
+    suppress(entrants, tracked, 0, options->track_nms, AMONG_TRACKS);
     tracked = line_up(sightings, count, entrants);
-    suppress(entrants, *count, tracked, options->joint_nms, constants->joint);
+    suppress(entrants, *count, tracked, options->joint_nms, JOINT);
     line_up(sightings, count, entrants);
     free(entrants);
     return true;

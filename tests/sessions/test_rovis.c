@@ -121,6 +121,23 @@ Test(rovis, matrix_nms_spares_a_mask_whose_rival_is_itself_overlapped) {
     film_end(&film);
 }
 
+Test(rovis, by_default_look_and_motion_overrule_a_query) {
+    struct film film = film_start(TRACKER_ROVIS);
+    SHOOT(&film, THING(10), THING(100, .look = 1));
+    cr_assert_str_eq(SHOOT(&film, THING(12, .track_id = 2), THING(102, .look = 1, .track_id = 1)),
+                     "1@12 2@102 ");
+    cr_assert_str_eq(SHOOT(&film, THING(14), THING(104, .look = 1, .track_id = 2, .score = 0.3f)),
+                     "1@14 2@104 ");
+
+    struct inquiry inquiry;
+    struct status status;
+    struct order_step step = {.elapsed_ms = 200};
+    cr_assert(inquiry_init(&inquiry, &film.state.tracks, step, &film.state.options, &status));
+    cr_assert_float_eq(inquiry.queries[0].box.left * FILM_SIDE, 14 + 5 * 2, 3);
+    inquiry_fini(&inquiry);
+    film_end(&film);
+}
+
 Test(rovis, a_track_without_a_query_keeps_its_id_and_gains_one) {
     struct engine_info other = film_model;
     other.heads = "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff";

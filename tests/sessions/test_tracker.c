@@ -61,6 +61,16 @@ Test(tracker, a_weak_instance_needs_the_look_of_its_track) {
     film_end(&film);
 }
 
+Test(tracker, an_object_that_blinks_may_come_back_looking_otherwise) {
+    for (int missed = 1; missed <= 5; missed += 4) {
+        struct film film = film_start(TRACKER_MATCH);
+        SHOOT(&film, THING(10));
+        film_pause(&film, missed);
+        cr_assert_str_eq(SHOOT(&film, THING(10, .look = 1)), missed == 1 ? "1@10 " : "2@10 ");
+        film_end(&film);
+    }
+}
+
 Test(tracker, tracks_follow_a_jolt_of_the_camera_even_when_lost) {
     struct film film = film_start(TRACKER_MATCH);
     for (int frame = 0; frame < 5; frame++)
