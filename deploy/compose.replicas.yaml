@@ -53,6 +53,8 @@ services:
       - ${VALKEY_PASSWORD}
       - --appendonly
       - "yes"
+      - --appendfsync
+      - always
       - --maxmemory-policy
       - noeviction
     environment:

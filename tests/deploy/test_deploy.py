@@ -13,6 +13,7 @@ from proxying import proxy
 from serving import Gate, draw, ids, ok, person, problem, serve
 from websockets.sync.client import connect
 
+import clips
 from conftest import ROOT, Program
 
 DEPLOY = ROOT / "deploy"
@@ -32,9 +33,10 @@ def test_every_kind_of_request_passes_through_nginx(blobs: Program, tmp_path: Pa
         with listen(ann, "a", types="frame") as feed, connect(address, proxy=None) as socket:
             socket.send(person())
             assert ids(json.loads(socket.recv())) == ids(feed.take(1)[0]) == [1]
-        large = draw(width=1024, height=1024).tobytes()
-        ann.track("a", large, frame=5, pixels="rgb24", width=1024, height=1024)
-        video = (ROOT / "examples/demo.mp4").read_bytes()
+        large = draw(width=640, height=640).tobytes()  # over nginx's own limit
+        ann.track("a", large, frame=5, pixels="rgb24", width=640, height=640)
+        clips.encode(tmp_path / "clip.mkv", [draw()] * 2)
+        video = (tmp_path / "clip.mkv").read_bytes()
         lines = ann.request("POST", "/v1/sessions/a/video", data=iter([video])).text.splitlines()
         assert json.loads(lines[-1])["done"]
         assert front.get("/metrics").status_code == 404

@@ -27,6 +27,8 @@ spec:
             - $(REDISCLI_AUTH)
             - --appendonly
             - "yes"
+            - --appendfsync
+            - always
             - --maxmemory
             - 1gb
             - --maxmemory-policy
