@@ -19,9 +19,9 @@ class School:
     visd: Program
     folder: Path
 
-    def run(self, command: str, *flags: object, status: int = 0) -> tuple[str, str]:
+    def run(self, *call: object, status: int = 0) -> tuple[str, str]:
         shared = ["--model", self.folder / "model", "--threads", 1]
-        result = self.visd.run(command, *shared, *flags, status=status)
+        result = self.visd.run(*call, *shared, status=status)
         return result.stdout, result.stderr
 
     def train(self, labels: Path, out: Path, *flags: object, status: int = 0) -> str:
