@@ -31,8 +31,8 @@ struct feed {
     bool refusal_is_told;
 
     struct lease *lease; // while there is a `url`
-    enum { LEASE_UNHEARD, LEASE_OURS, LEASE_NOT_OURS } claim;
-    json_t *elsewhere; // the camera's state, if another process reads it
+    enum { CLAIM_NONE, CLAIM_PENDING, CLAIM_OURS, CLAIM_THEIRS } claim;
+    json_t *their_report; // if they have left one
 
     uv_async_t wake;
     struct camera *camera;
@@ -173,7 +173,7 @@ static void advance(struct feed *feed) {
         uv_close((uv_handle_t *)&feed->wake, release);
         return;
     }
-    if (!feed->camera && feed->claim == LEASE_OURS && feed->refusal.code == STATUS_OK)
+    if (!feed->camera && feed->claim == CLAIM_OURS && feed->refusal.code == STATUS_OK)
         start_camera(feed);
     if (!feed->camera)
         return;
@@ -223,7 +223,8 @@ static struct feed *add_feed(struct cameras *cameras, const char *owner, const c
 }
 
 static bool takes_a_place(const struct feed *feed) {
-    bool may_start = feed && feed->lease && feed->claim != LEASE_NOT_OURS && !feed->refusal.code;
+    bool may_start = feed && (feed->claim == CLAIM_PENDING || feed->claim == CLAIM_OURS) &&
+                     feed->refusal.code == STATUS_OK;
     return may_start || (feed && (feed->camera || feed->promised));
 }
 
@@ -296,16 +297,18 @@ static void write_note(struct buffer *note, void *context) {
 static void on_lease(const struct lease_news *news, void *context) {
     struct feed *feed = context;
     bool is_elsewhere = news->status.code == STATUS_CONFLICT;
-    json_decref(feed->elsewhere);
-    feed->elsewhere = is_elsewhere ? json_loads(news->note, 0, NULL) : NULL;
-    if (feed->claim == LEASE_OURS && !news->held && feed->camera)
+    json_decref(feed->their_report);
+    feed->their_report = is_elsewhere ? json_loads(news->note, 0, NULL) : NULL;
+    if (feed->claim == CLAIM_OURS && !news->held && feed->camera)
         log_warning("session \"%s\" has lost the lease on its camera", feed->id);
     if (!news->held)
         stop_camera(feed, false);
     else
         may_read(feed);
-    feed->claim = news->held ? LEASE_OURS : LEASE_NOT_OURS;
-    if (news->status.code == STATUS_OK && feed->refusal.code && !feed->refusal_is_told) {
+    feed->claim = is_elsewhere ? CLAIM_THEIRS : CLAIM_NONE;
+    feed->claim = news->held ? CLAIM_OURS : feed->claim;
+    if (news->status.code == STATUS_OK && feed->refusal.code != STATUS_OK &&
+        !feed->refusal_is_told) {
         feed->refusal_is_told = true;
         log_warning("session \"%s\" has no camera: %s", feed->id, feed->refusal.detail);
         publish(feed, current_report(feed));
@@ -316,7 +319,7 @@ static void on_lease(const struct lease_news *news, void *context) {
 static void claim(struct feed *feed) {
     struct lease_terms terms = {
         LEASE_CAMERA, store_key_of(feed->owner, feed->id), may_read, write_note, on_lease, feed};
-    feed->claim = LEASE_UNHEARD;
+    feed->claim = CLAIM_PENDING;
     feed->lease = lease_begin(service_store(feed->cameras->service), &terms, &feed->refusal);
 }
 
@@ -333,10 +336,10 @@ static void follow(struct feed *feed, const struct options *options) {
     stop_camera(feed, options || feed->cameras->stopped); // nothing follows session_ended
     if (feed->lease)
         lease_end(feed->lease, NULL);
-    json_decref(feed->elsewhere);
-    feed->elsewhere = NULL;
+    json_decref(feed->their_report);
+    feed->their_report = NULL;
     feed->lease = NULL;
-    feed->claim = LEASE_NOT_OURS;
+    feed->claim = CLAIM_NONE;
     feed->refusal_is_told = false;
     snprintf(feed->url, sizeof feed->url, "%s", url);
     if (*url)
@@ -388,8 +391,13 @@ bool cameras_describe(struct cameras *cameras, const char *owner, const char *id
     if (!feed || !feed->url[0])
         return false;
     struct camera_report report = current_report(feed);
-    *document = feed->elsewhere ? json_incref(feed->elsewhere) : describe(feed, &report);
+    *document = feed->their_report ? json_incref(feed->their_report) : describe(feed, &report);
     return true;
+}
+
+bool cameras_is_elsewhere(const struct cameras *cameras, const char *owner, const char *id) {
+    const struct feed *feed = find_feed(cameras, owner, id);
+    return feed && feed->claim == CLAIM_THEIRS;
 }
 
 // ---- The file ----

@@ -35,6 +35,9 @@ void cameras_reload(struct cameras *cameras);
 bool cameras_describe(struct cameras *cameras, const char *owner, const char *id,
                       json_t **document);
 
+// Whether another process reads the session's camera.
+bool cameras_is_elsewhere(const struct cameras *cameras, const char *owner, const char *id);
+
 // Ends the cameras, but not their sessions. The service gets no further requests from here.
 void cameras_stop(struct cameras *cameras);
 

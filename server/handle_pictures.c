@@ -83,6 +83,12 @@ void handle_preview(const struct call *call) {
         call_refuse(call, &status, "invalid_parameter");
         return;
     }
+    // It would stay blank. A 404 lets a proxy try the next replica without marking this one down.
+    if (cameras_is_elsewhere(call->api->cameras, call->owner, call->id)) {
+        problem_refuse(call->request, STATUS_NOT_FOUND, "camera_elsewhere",
+                       "another replica reads this camera, and only that one has its preview");
+        return;
+    }
     struct screen *screen = call_allocate(call, sizeof *screen);
     if (!screen)
         return;

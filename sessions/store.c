@@ -101,6 +101,15 @@ void store_submit(struct store *store, struct store_op *op) {
     op->done(op->context);
 }
 
+void *store_allocate(const struct store *common, size_t size, struct status *status) {
+    void *store = calloc(1, size);
+    if (store)
+        memcpy(store, common, sizeof *common);
+    else
+        FAIL_MEMORY(status);
+    return store;
+}
+
 static bool find_folder(const char *place, char folder[PATH_MAX], struct status *status) {
     const char *state_home = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     int length;

@@ -26,7 +26,10 @@ struct store {
     atomic_int session_count;
 };
 
-// Each copies `common`. `folder` is NULL for memory.
+// A back end's struct of `size` bytes: a copy of `common`, and then zeroes.
+void *store_allocate(const struct store *common, size_t size, struct status *status);
+
+// `folder` is NULL for memory.
 struct store *store_open_sqlite(const struct store *common, const char *folder,
                                 struct status *status);
 struct store *store_open_redis(const struct store *common, struct status *status);

@@ -328,12 +328,9 @@ struct store *store_open_redis(const struct store *common, struct status *status
     struct redis_address address;
     if (!redis_parse_url(&address, common->config.place, status))
         return NULL;
-    struct redis_store *self = calloc(1, sizeof *self);
-    if (!self) {
-        FAIL_MEMORY(status);
+    struct redis_store *self = store_allocate(common, sizeof *self, status);
+    if (!self)
         return NULL;
-    }
-    memcpy(&self->store, common, sizeof *common);
     self->store.submit = submit;
     self->store.close = close_store;
     // A server's channels are shared by all of its databases.

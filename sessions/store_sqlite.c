@@ -1,7 +1,6 @@
 // The store on SQLite, in a folder or in memory. One thread runs all the operations that are
 // waiting in one transaction, so under load they share a write; if that fails, they all do.
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "sessions/database.h"
@@ -352,12 +351,9 @@ static void close_store(struct store *store) {
 
 struct store *store_open_sqlite(const struct store *common, const char *folder,
                                 struct status *status) {
-    struct sqlite_store *self = calloc(1, sizeof *self);
-    if (!self) {
-        FAIL_MEMORY(status);
+    struct sqlite_store *self = store_allocate(common, sizeof *self, status);
+    if (!self)
         return NULL;
-    }
-    memcpy(&self->store, common, sizeof *common);
     self->store.submit = submit;
     self->store.close = close_store;
     struct workers_config thread = {"visd-store", 1, WORKERS_MAX_BATCH, run_group, self};

@@ -109,6 +109,9 @@ def test_one_replica_reads_a_camera_and_posts_until_it_dies(blobs: Program, stor
                 other.delete("b")
                 wait_for(lambda: "session_ended" in kinds(receiver.events))
                 assert len(camera.requests) == 1
+                problem(other.get("/v1/sessions/a/preview"), 404, "camera_elsewhere")
+                with proxy([one.url, other.url], hashing=False) as front:  # each is asked first
+                    assert all(front.request("HEAD", "/v1/sessions/a/preview").ok for _ in "12")
                 assert set(Counter(event["id"] for event in receiver.events).values()) == {1}
 
                 one.process.kill()
