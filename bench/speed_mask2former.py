@@ -59,7 +59,7 @@ def prepare(folder: Path) -> None:
 
 def time_visd(folder: Path, precision: str, frames: int) -> tuple[float, float]:
     """Milliseconds for a frame alone, and the most MiB that it held, also with a full batch."""
-    flags = [
+    flags: list[str | Path] = [
         "--json",
         f"--precision={precision}",
         f"--frames={frames}",

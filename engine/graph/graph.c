@@ -128,7 +128,7 @@ struct node *graph_constant(struct graph *graph, struct shape shape, float **val
 struct node *graph_scalar(struct graph *graph, float value) {
     float *values;
     struct node *scalar = graph_constant(graph, (struct shape){1, 1, 1, 1}, &values);
-    if (!graph_failed(graph))
+    if (values)
         *values = value;
     return scalar;
 }

@@ -54,7 +54,8 @@ def run_lengths(mask: Any) -> dict[str, Any]:
 
 def draw_videos(folder: Path, count: int, length: int) -> Path:
     random = np.random.default_rng(0)
-    videos, tracks = [], []
+    videos = []
+    tracks: list[dict[str, Any]] = []
     for i in range(count):
         colours = random.permutation(COLOURS)[:2]
         starts, ends = random.uniform(RADIUS, SIDE - RADIUS, (2, 2, 2))
