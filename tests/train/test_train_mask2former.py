@@ -79,7 +79,7 @@ class School:
     folder: Path
 
     def run(self, *call: object, status: int = 0) -> Any:
-        return self.visd.run(*call, "--model", self.folder / "model", status=status)
+        return self.visd.run(*call, "--model", self.folder / "model", status=status, timeout=500)
 
     def train(self, out: Path, *flags: object, status: int = 0) -> str:
         call = ["train", self.folder / "set.json", "--images", self.folder, "--out", out]
