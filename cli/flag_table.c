@@ -141,7 +141,7 @@ const struct flag flag_table[] = {
      .help = "that a track brings a query of the background", .preset = "0.2", .max = 1},
     {"parts", "LIST", FIELD(TEXT, parts), COMMAND_TRAIN,
      .help = "for unknown: which of scratch,fusion,objectness,pseudo,class-free,class-specific",
-     .preset = "class-free"},
+     .preset = "none"},
     {"seed", "N", FIELD(INTEGER, seed), COMMAND_TRAIN, .help = "of every random choice",
      .preset = "0", .max = 0x1p53},
     {"images", "DIR", FIELD(TEXT, images), COMMAND_TRAIN | COMMAND_EVAL,

@@ -5,8 +5,9 @@
 #include "sessions/tracker.h"
 #include "sessions/unknown.h"
 
-// An unknown instance with this share of its mask on a better one is that one, or a part of it.
-static const float PART_SHARE = 0.7f;
+// An unknown instance with the first share of its mask on a better one is a copy, if it covers the
+// second share of that. A smaller one stays: it may be a cup on a shelf.
+static const float COPY_SHARE = 0.7f, COPIED_SHARE = 0.4f;
 
 // Each array has room for every instance.
 struct listing {
@@ -41,7 +42,8 @@ static bool render_unknown(struct listing *listing, int index, struct status *st
     bool listed = is_asked_for(input, instance) &&
                   unknown_is_free(footprint, listing->known, listing->known_count);
     for (int i = 0; listed && i < listing->unknown_count; i++)
-        listed = !footprint_lies_on(footprint, &listing->unknown[i], PART_SHARE);
+        listed = !footprint_lies_on(footprint, &listing->unknown[i], COPY_SHARE) ||
+                 !footprint_lies_on(&listing->unknown[i], footprint, COPIED_SHARE);
     if (!listed)
         return true;
     listing->unknown_count++;

@@ -1,7 +1,7 @@
 #include "sessions/unknown.h"
 
-// Of a frame, that get a mask.
-enum { MAX_PROPOSALS = 32 };
+// How many proposals may get a mask.
+enum { MAX_IN_A_FRAME = 24, MAX_IN_AN_IMAGE = 64 };
 
 static const float KEEPING_SHARE = 0.5f; // of min_score
 // Under this share of the model's min_score, a known instance is a mere guess.
@@ -16,7 +16,7 @@ void unknown_aim(struct engine_job *job, const struct options *options,
                  const struct engine_info *model, bool is_frame) {
     if (!options->unknown)
         return;
-    job->max_unknown = MAX_PROPOSALS;
+    job->max_unknown = is_frame ? MAX_IN_A_FRAME : MAX_IN_AN_IMAGE;
     job->min_unknown_score = is_frame ? unknown_min_score(options) : (float)options->min_score;
     bool wants_known = false;
     for (int i = 0; i < model->class_count; i++)

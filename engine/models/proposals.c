@@ -10,7 +10,6 @@ static_assert((int)PROPOSAL_SNUGNESS + 1 == (int)CUE_BOX_COUNT, "the mask's cues
 static const float RESTING_CELLS = 2, MOST_LOG_CELLS = 4; // from a query to its box's edge
 static const float LEAST_FIT_LOGIT = -2;
 static const float VOTING_IOU = 0.6f, COPY_IOU = 0.5f, KNOWN_COPY_IOU = 0.6f;
-static const float EDGE_MARGIN = 0.01f; // of the frame
 
 struct grid proposals_grid(int image_width, int image_height, int level) {
     struct grid grid = {0};
@@ -96,8 +95,7 @@ static struct detection propose(const float *answers, struct grid grid, int colu
     cues[PROPOSAL_FOREGROUND] = answer[ANSWER_FOREGROUND];
     cues[PROPOSAL_UNKNOWN] = answer[ANSWER_UNKNOWN];
     cues[PROPOSAL_SIZE] = scores_size_cue(box, width * height);
-    cues[PROPOSAL_CUT] = (float)((box.left < EDGE_MARGIN) + (box.top < EDGE_MARGIN) +
-                                 (box.right > 1 - EDGE_MARGIN) + (box.bottom > 1 - EDGE_MARGIN));
+    cues[PROPOSAL_SIZE_SQUARED] = cues[PROPOSAL_SIZE] * cues[PROPOSAL_SIZE];
     return proposal;
 }
 

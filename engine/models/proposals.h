@@ -13,8 +13,8 @@ enum proposal_cue {
     PROPOSAL_UNKNOWN,
     PROPOSAL_SIZE,      // as CUE_SIZE
     PROPOSAL_AGREEMENT, // the mean IoU with the boxes of the neighbouring queries
-    PROPOSAL_CUT,       // how many of the frame's edges it touches
-    PROPOSAL_SNUGNESS,  // the IoU of the box with that of its mask
+    PROPOSAL_SIZE_SQUARED,
+    PROPOSAL_SNUGNESS, // the IoU of the box with that of its mask
     PROPOSAL_BOX_CUES = PROPOSAL_SNUGNESS,
 };
 
