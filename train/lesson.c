@@ -82,15 +82,6 @@ static int take(const struct view *view, bool best, uint64_t pair_seed,
     return count;
 }
 
-static struct box jitter(struct box box, struct random *random) {
-    float across = (box.right - box.left) * BOX_JITTER, down = (box.bottom - box.top) * BOX_JITTER;
-    box.left += across * random_normal(random);
-    box.top += down * random_normal(random);
-    box.right += across * random_normal(random);
-    box.bottom += down * random_normal(random);
-    return box;
-}
-
 void lesson_choose(struct lesson *lesson, const struct view *view, uint64_t pair_seed,
                    struct random *random) {
     const struct example **examples = lesson->examples;
@@ -108,7 +99,7 @@ void lesson_choose(struct lesson *lesson, const struct view *view, uint64_t pair
         for (int k = 0; k < LESSON_SIZE; k++)
             repeats += examples[k] == examples[i];
         lesson->weights[i] = 1 / sqrtf((float)repeats);
-        lesson->windows[i] = heads_window(jitter(examples[i]->box, random));
+        lesson->windows[i] = heads_window(view_jitter(examples[i]->box, BOX_JITTER, random));
         const float *queries = view->ports[PORT_QUERIES];
         memcpy(lesson->queries + i * lesson->query_size,
                queries + (ptrdiff_t)examples[i]->query * lesson->query_size,

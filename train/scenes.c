@@ -87,10 +87,10 @@ static void shift_colours(struct image *image, int shift) {
 }
 
 bool scenes_make(const struct scenes *scenes, int image, int64_t number, int frame_count,
-                 struct clip *clip, struct status *status) {
+                 bool always_strange, struct clip *clip, struct status *status) {
     const struct classroom *classroom = scenes->classroom;
     struct random random = random_fork(classroom->example_seed, number);
-    bool strange = random_below(&random, 2);
+    bool strange = random_below(&random, 2) || always_strange;
     int shift = random_below(&random, 3);
     if (!clip_film(clip, classroom, &classroom->config->set->images[image], frame_count, strange,
                    random_next(&random), status))

@@ -2,7 +2,7 @@
 //
 // Labels exist only for known things, so two kinds of stranger are made of them. Every fifth
 // category is hidden: its objects count as unlabelled, until the score is fitted on them. And half
-// of the scenes are upside down and in the wrong colours, so that the base recognises little.
+// of the scenes are strange: upside down and in the wrong colours, so the base recognises little.
 #pragma once
 
 #include "train/clips.h"
@@ -20,7 +20,7 @@ void scenes_fini(struct scenes *scenes);
 
 // Scene `number` of an image, as clip_film makes it. Safe on any thread.
 bool scenes_make(const struct scenes *scenes, int image, int64_t number, int frame_count,
-                 struct clip *clip, struct status *status);
+                 bool always_strange, struct clip *clip, struct status *status);
 
 // The weight of one of a scene's objects.
 float scenes_weight(const struct scenes *scenes, const struct clip *clip, int object);

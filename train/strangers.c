@@ -7,14 +7,13 @@
 #include "base/progress.h"
 #include "engine/models/proposals.h"
 #include "train/calibration.h"
+#include "train/scenes.h"
 
 enum {
     PROPOSALS = 24,  // of a scene
     BEST = 10,       // of those, which the recall counts
     LEAST_SIDE = 20, // of a stranger, in pixels
     LEAST_STRANGERS = 10,
-    AVERAGED_SCENES = 24,
-    AVERAGED_OF_A_SCENE = 3,
 };
 
 static const float FOUND_IOU = 0.5f, LABELLED_SHARE = 0.5f;
@@ -37,53 +36,14 @@ struct trial {
     int stranger_count;
 };
 
-// `job` asks for `clip`'s first frame.
-static bool run_scene(struct engine *engine, const struct scenes *scenes, int image, int64_t number,
-                      struct clip *clip, struct engine_job *job, struct status *status) {
-    if (!scenes_make(scenes, image, number, 1, clip, status))
-        return false;
-    job->image = &clip->frames[0].image;
-    job->min_score = engine_info(engine)->min_score;
-    engine_run(engine, &job, 1);
-    *status = job->status;
-    return status->code == STATUS_OK;
-}
-
-static bool average_queries(const struct scenes *scenes, struct tensor *mean,
-                            struct status *status) {
-    struct engine *engine = engine_create(&scenes->classroom->config->engine, status);
-    bool ok = engine != NULL;
-    float count = 0;
-    for (int i = 0; ok && i < MIN(scenes->lesson_count, AVERAGED_SCENES); i++) {
-        struct clip clip = {0};
-        struct engine_job job = {0};
-        ok = run_scene(engine, scenes, scenes->lessons[i], i, &clip, &job, status);
-        for (int k = 0; k < MIN(job.instance_count, AVERAGED_OF_A_SCENE); k++) {
-            count++;
-            for (size_t c = 0; c < mean->count; c++)
-                mean->data[c] += (job.instances[k].query[c] - mean->data[c]) / count;
-        }
-        engine_job_fini(&job);
-        clip_fini(&clip);
-    }
-    engine_destroy(engine);
-    return ok;
-}
-
-bool strangers_reset(struct classroom *classroom, const struct scenes *scenes,
-                     struct status *status) {
-    struct tensors *adapter = &classroom->model.adapter;
+bool strangers_reset(struct tensors *adapter, struct status *status) {
     tensors_remove(adapter, UNKNOWN_PREFIX "score.");
     struct tensor *box = tensors_add(adapter, PROPOSALS_BOX_TENSOR, 1, (int[]){PROPOSAL_BOX_CUES});
     struct tensor *mask = tensors_add(adapter, PROPOSALS_MASK_TENSOR, 1, (int[]){CUE_COUNT});
     if (!box || !mask)
         return FAIL_MEMORY(status);
     box->data[PROPOSAL_FIT] = mask->data[PROPOSAL_FIT] = 1;
-    if (tensors_find(adapter, PROPOSALS_QUERY_TENSOR))
-        return true;
-    struct tensor *query =
-        tensors_add(adapter, PROPOSALS_QUERY_TENSOR, 1, &classroom->model.config.width);
-    return query ? average_queries(scenes, query, status) : FAIL_MEMORY(status);
+    return true;
 }
 
 // Returns false for a proposal that the labels cannot judge: one that lies on labelled objects, or
@@ -107,9 +67,17 @@ static bool grade(const struct clip *clip, const int *strangers, const struct rl
 
 static bool sample_scene(struct trial *trial, int scene, struct status *status) {
     struct clip clip = {0};
-    struct engine_job job = {.wanted = trial->wanted, .max_unknown = PROPOSALS};
-    bool ok = run_scene(trial->engine, &trial->scenes, trial->scenes.tests[scene], ~scene, &clip,
-                        &job, status);
+    struct engine_job job = {.image = &clip.frames[0].image,
+                             .min_score = engine_info(trial->engine)->min_score,
+                             .wanted = trial->wanted,
+                             .max_unknown = PROPOSALS};
+    bool ok =
+        scenes_make(&trial->scenes, trial->scenes.tests[scene], ~scene, 1, false, &clip, status);
+    if (ok) {
+        engine_run(trial->engine, (struct engine_job *[]){&job}, 1);
+        *status = job.status;
+        ok = status->code == STATUS_OK;
+    }
     int strangers[CLIP_MAX_OBJECTS];
     for (int i = 0; ok && i < clip.object_count; i++) {
         bool counts = scenes_weight(&trial->scenes, &clip, i) == 0 &&

@@ -2,12 +2,10 @@
 // images that it never saw.
 #pragma once
 
-#include "train/scenes.h"
+#include "train/course.h"
 
-// Gives the adapter score weights under which a proposal's score is its expected fit. If it
-// lacks the query that the heads get with an unknown object, that becomes a typical known one.
-bool strangers_reset(struct classroom *classroom, const struct scenes *scenes,
-                     struct status *status);
+// Gives the adapter score weights under which a proposal's score is its expected fit.
+bool strangers_reset(struct tensors *adapter, struct status *status);
 
 // Replaces those weights, and logs how many strangers are found. `engine` runs the same network.
 bool strangers_calibrate(struct classroom *classroom, struct engine *engine, struct status *status);

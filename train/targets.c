@@ -62,10 +62,9 @@ bool targets_make(struct targets *targets, const struct scenes *scenes, const st
                   int frame, struct status *status) {
     int side = clip->frames[frame].image.width;
     targets_fini(targets);
-    *targets = (struct targets){.side = side,
-                                .object_count = clip->object_count,
-                                .queries = calloc(proposals_grid(side, side, UNKNOWN_LEVELS).first,
-                                                  sizeof *targets->queries)};
+    *targets = (struct targets){.side = side, .object_count = clip->object_count};
+    targets->queries =
+        calloc(proposals_grid(side, side, UNKNOWN_LEVELS).first, sizeof *targets->queries);
     uint8_t *columns = malloc((size_t)side * side);
     bool ok = (targets->queries && columns) || FAIL_MEMORY(status);
     for (int i = 0; ok && i < clip->object_count; i++) {

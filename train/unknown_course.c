@@ -7,6 +7,7 @@
 #include "train/gradient.h"
 #include "train/objectness.h"
 #include "train/strangers.h"
+#include "train/unknown_query.h"
 
 enum {
     USES_OF_A_SCENE = 10,
@@ -57,7 +58,7 @@ static bool make_example(void *context, int64_t number, void *place, struct stat
     struct clip clip = {0};
     struct workspace workspace = {0};
     int image = state->scenes.lessons[number % state->scenes.lesson_count];
-    bool ok = scenes_make(&state->scenes, image, number, state->frame_count, &clip, status);
+    bool ok = scenes_make(&state->scenes, image, number, state->frame_count, false, &clip, status);
     for (int i = 0; ok && i < state->frame_count; i++) {
         void **ports = example->frames[i].ports;
         ports[PORT_IMAGE] = clip.frames[i].image.pixels;
@@ -128,7 +129,7 @@ static bool begin(void *context, struct classroom *classroom, struct status *sta
     state->classroom = classroom;
     state->parts = config->unknown_parts;
     state->frame_count = state->parts & UNKNOWN_OBJECTNESS ? OBJECTNESS_FRAMES : 1;
-    if (config->steps == 0 && model->unknown_query)
+    if (config->steps == 0 && tensors_find(&model->adapter, PROPOSALS_BOX_TENSOR))
         state->parts = unknown_parts_in(&model->adapter);
     else // a branch that this run leaves out must answer 0
         tensors_remove(&model->adapter, UNKNOWN_PREFIX);
@@ -140,7 +141,9 @@ static bool begin(void *context, struct classroom *classroom, struct status *sta
                        .most = MAX_KEPT_PIXELS / (config->side * config->side * state->frame_count),
                        .lingers = true};
     bool ok = scenes_init(&state->scenes, classroom, status) &&
-              strangers_reset(classroom, &state->scenes, status) &&
+              strangers_reset(&model->adapter, status) &&
+              (tensors_find(&model->adapter, PROPOSALS_QUERY_TENSOR) ||
+               unknown_query_train(classroom, &state->scenes, status)) &&
               shelf_init(&state->shelf, config, status) &&
               (state->encode = program_create(
                    classroom->cpu, detr_unknown_inputs_graph(model, config->side, state->parts), 1,

@@ -298,3 +298,12 @@ bool view_draw_truth(const struct view *view, const struct rle *truth, struct bo
     free(columns);
     return true;
 }
+
+struct box view_jitter(struct box box, float share, struct random *random) {
+    float across = (box.right - box.left) * share, down = (box.bottom - box.top) * share;
+    box.left += across * random_normal(random);
+    box.top += down * random_normal(random);
+    box.right += across * random_normal(random);
+    box.bottom += down * random_normal(random);
+    return box;
+}

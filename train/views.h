@@ -42,6 +42,9 @@ void view_fini(struct view *view);
 // Most of an image, a little stretched, in whole pixels.
 struct box view_choose_window(int image_width, int image_height, struct random *random);
 
+// Moves each edge by about `share` of the box's side.
+struct box view_jitter(struct box box, float share, struct random *random);
+
 // The share of each of the mask's cells, over `window` of the view, that `truth` covers.
 bool view_draw_truth(const struct view *view, const struct rle *truth, struct box window,
                      float cells[HEADS_MASK_CELLS], struct status *status);
