@@ -8,8 +8,8 @@
 // engine for.
 float link_min_score(const struct options *options);
 
-// Gives tracks to sightings, one to one. They come by falling score, and those that have a track
-// keep it. If the camera is seen to have moved, every track's course moves with it.
+// Gives tracks to sightings, one to one. They come by falling score, some with the track whose
+// query found them. If the camera is seen to have moved, every track's course moves with it.
 bool link_sightings(struct tracks *tracks, struct sighting *sightings, int count,
                     const struct options *options, const struct engine_info *model,
                     struct status *status);

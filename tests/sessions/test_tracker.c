@@ -9,6 +9,8 @@
 
 TestSuite(tracker, .timeout = 60);
 
+enum { MATCH_BYTES = 760, ROVIS_BYTES = 1280 }; // the most that a track takes of a state
+
 Test(tracker, a_weak_instance_keeps_a_track_but_starts_none) {
     for (int tracker = TRACKER_MATCH; tracker <= TRACKER_IOU; tracker++) {
         struct film film = film_start(tracker);
@@ -229,9 +231,9 @@ Test(tracker, ids_and_masks_keep_their_promises_on_random_frames) {
     }
 }
 
-Test(tracker, an_endless_stream_keeps_a_bounded_state) {
+static void expect_bounded_state(enum tracker_kind tracker, size_t track_bytes) {
     enum { FRAMES = 50000, CROWD_START = 20000, CROWD_END = 20100 };
-    struct film film = film_start(TRACKER_MATCH);
+    struct film film = film_start(tracker);
     film.state.options.max_tracks = 8;
     film.state.options.lost_ms = 400;
     size_t most_bytes = 0;
@@ -253,8 +255,13 @@ Test(tracker, an_endless_stream_keeps_a_bounded_state) {
     }
     cr_assert(truncated_before == 0 && truncated_in_crowd == CROWD_END - CROWD_START);
     cr_assert_gt(film.state.tracks.last_id, 9000);
-    cr_assert_lt(most_bytes, 2048 + 760 * 8);
+    cr_assert_lt(most_bytes, 2048 + track_bytes * 8);
     film_end(&film);
+}
+
+Test(tracker, an_endless_stream_keeps_a_bounded_state) {
+    expect_bounded_state(TRACKER_MATCH, MATCH_BYTES);
+    expect_bounded_state(TRACKER_ROVIS, ROVIS_BYTES);
 }
 
 static void expect_exact_reloads(enum tracker_kind tracker, size_t track_bytes) {
@@ -275,8 +282,8 @@ static void expect_exact_reloads(enum tracker_kind tracker, size_t track_bytes) 
 }
 
 Test(tracker, a_stored_state_goes_on_exactly) {
-    expect_exact_reloads(TRACKER_MATCH, 760);
-    expect_exact_reloads(TRACKER_ROVIS, 1280);
+    expect_exact_reloads(TRACKER_MATCH, MATCH_BYTES);
+    expect_exact_reloads(TRACKER_ROVIS, ROVIS_BYTES);
 }
 
 Test(tracker, other_heads_keep_ids_and_motion_and_drop_embeddings) {
