@@ -319,8 +319,8 @@ static void on_lease(const struct lease_news *news, void *context) {
 static void claim(struct feed *feed) {
     struct lease_terms terms = {
         LEASE_CAMERA, store_key_of(feed->owner, feed->id), may_read, write_note, on_lease, feed};
-    feed->claim = CLAIM_PENDING;
     feed->lease = lease_begin(service_store(feed->cameras->service), &terms, &feed->refusal);
+    feed->claim = CLAIM_PENDING; // only now, since may_read must not find it in a place already
 }
 
 // `options` is NULL if there is no session. The caller then advances the feed.

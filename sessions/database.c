@@ -172,13 +172,22 @@ bool database_change(const struct scope *scope, const char *sql) {
     return !scope->database->error && sqlite3_changes(scope->database->connection) > 0;
 }
 
+static void run_plain(struct database *database, const char *sql) {
+    end_queries(database);
+    sqlite3_stmt *statement = database->error ? NULL : prepare(database, sql);
+    if (!statement)
+        return;
+    sqlite3_reset(statement);
+    database_next(&(struct scope){.database = database}, statement);
+}
+
 void database_begin(struct database *database, bool writes) {
     database->error = SQLITE_OK;
-    database_change(&(struct scope){.database = database}, writes ? "BEGIN IMMEDIATE" : "BEGIN");
+    run_plain(database, writes ? "BEGIN IMMEDIATE" : "BEGIN");
 }
 
 bool database_commit(struct database *database, struct status *status) {
-    database_change(&(struct scope){.database = database}, "COMMIT");
+    run_plain(database, "COMMIT");
     if (!database->error)
         return true;
     sqlite3_exec(database->connection, "ROLLBACK", NULL, NULL, NULL);

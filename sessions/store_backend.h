@@ -39,4 +39,4 @@ void store_add_entry(struct store_op *op, struct store_entry entry, const void *
 
 // Ends an operation, on the loop. A refusal needs only its code: this words it. A write
 // that has posted sets journal.latest.
-void store_finish(void *op);
+void store_finish(void *subject);
