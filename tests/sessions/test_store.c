@@ -86,7 +86,8 @@ static enum status_code run(struct bench *bench, struct call call) {
 // The last list, as "id=bytes id=bytes".
 static const char *listed(const struct bench *bench) {
     static char text[256];
-    int length = text[0] = 0;
+    int length = 0;
+    text[0] = '\0';
     for (size_t i = 0; i < bench->op.entry_count; i++) {
         const struct store_entry *entry = &bench->op.entries[i];
         length += snprintf(text + length, sizeof text - (size_t)length, "%s%s%s%s", i ? " " : "",
