@@ -1,7 +1,9 @@
 """What is in deploy/: nginx for real, and the rest against the program's own names."""
 
 import json
+import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -75,6 +77,32 @@ def test_the_files_set_only_real_flags(visd: Program) -> None:
     known = {"VISD_" + flag.upper().replace("-", "_") for flag in flags}
     for path in (ROOT / "Dockerfile", *DEPLOY.rglob("*.yaml"), DEPLOY / "visd.service"):
         assert set(re.findall(r"(?<!{)\bVISD_\w+", path.read_text())) <= known, path
+
+
+def test_the_images_get_all_that_their_build_reads(tmp_path: Path) -> None:
+    for pattern in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        for path in ROOT.glob(pattern):
+            copy = tmp_path / path.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, copy)
+
+    def plan(target: str) -> str:
+        command = ["make", "--dry-run", "HAS_CUDA=", target]
+        bare = {"PATH": os.defpath}
+        return subprocess.check_output(command, cwd=tmp_path, env=bare, text=True)
+
+    assert "scripts/install-cuda" not in plan("install")  # that stage has no Python
+    assert "scripts/install-cuda" in plan("build/libvisd-cuda.so")
+    for source in tmp_path.rglob("*.[ch]*"):
+        for name in re.findall(r'(?:#include |\.incbin \\)"([\w/.-]+\.\w+)', source.read_text()):
+            assert (tmp_path / name).exists(), source
+
+
+def test_valkey_has_room_beside_the_kept_answers() -> None:
+    source = (ROOT / "sessions/service.c").read_text()
+    kept = 1 << int(re.findall(r"MAX_STORED_REPLY_BYTES = \(size_t\)1 << (\d+)", source)[0])
+    manifest = (DEPLOY / "kubernetes/base/valkey.yaml").read_text()
+    assert int(re.findall(r"--maxmemory\s+- (\d+)gb", manifest)[0]) << 30 > kept
 
 
 def test_the_dashboard_and_the_autoscaler_ask_for_real_metrics(

@@ -30,7 +30,7 @@ spec:
             - --appendfsync
             - always
             - --maxmemory
-            - 1gb
+            - 2gb # visd drops old answers only past 1 GiB, and a full store refuses every frame
             - --maxmemory-policy
             - noeviction
           env:
@@ -40,8 +40,8 @@ spec:
           ports:
             - {name: valkey, containerPort: 6379}
           resources: # rewriting its log can double its memory
-            requests: {cpu: 250m, memory: 1Gi}
-            limits: {memory: 2Gi}
+            requests: {cpu: 250m, memory: 2Gi}
+            limits: {memory: 4Gi}
           readinessProbe:
             exec: {command: [sh, -c, "valkey-cli ping | grep -q PONG"]}
             periodSeconds: 2
