@@ -10,6 +10,7 @@
 // would forbid, and looks for the tracks whose query found nothing.
 #include "sessions/link.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/assign.h"
@@ -176,6 +177,7 @@ static bool run_pass(float (*rule)(const struct seeker *, const struct sighting 
 
 static void check_pairs(struct seeker *seekers, struct sighting *sightings, int count) {
     for (struct sighting *sighting = sightings; sighting < sightings + count; sighting++) {
+        assert(sighting->track < 0 || seekers[sighting->track].track);
         if (sighting->track >= 0 && match_confident(&seekers[sighting->track], sighting) > 0)
             seekers[sighting->track].taken = true;
         else
@@ -206,7 +208,7 @@ static bool link_all(const struct tracks *tracks, struct sighting *sightings, in
         };
         seekers[i].ahead = at_full_size(seekers[i].expected, track);
     }
-    for (int i = 0; i < listed_count; i++)
+    for (int i = 0; listed && i < listed_count; i++)
         if (listed[i].track >= 0)
             seekers[listed[i].track].taken = true;
     if (!trusts_queries)
