@@ -123,7 +123,7 @@ const struct flag flag_table[] = {
     // train
     {"out", "FILE", FIELD(TEXT, out), COMMAND_TRAIN, .help = "the adapter to write",
      .preset = "adapter.safetensors"},
-    {"learn", "masks|tracks|unknown", FIELD(CHOICE, learn), COMMAND_TRAIN,
+    {"learn", "masks|tracks|unknown|looks|classes", FIELD(CHOICE, learn), COMMAND_TRAIN,
      .help = "the part to train", .preset = "masks"},
     {"adapter", "FILE", FIELD(TEXT, adapter), COMMAND_TRAIN,
      .help = "start from this (default: nothing for masks, else the one built in)"},

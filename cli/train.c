@@ -91,6 +91,7 @@ const struct command command_train = {
     .examples =
         "  visd train coco/instances.json --images coco/images --out heads.safetensors\n"
         "  visd train my-set --adapter heads.safetensors --steps 2000 --learning-rate 0.0003\n"
-        "  visd train ytvis/train.json --learn tracks --out tracks.safetensors\n",
+        "  visd train ytvis/train.json --learn tracks --out tracks.safetensors\n"
+        "  visd train helmets.json --learn classes --out helmets.safetensors\n",
     .run = run,
 };

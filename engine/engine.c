@@ -141,6 +141,9 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
     if (!model_load_base(model, config->model_folder, status) ||
         !model_load_adapter(model, config->adapter_path, status))
         return false;
+    struct teachable *teachable = &model->teachable;
+    if (!teachable_init(teachable, &model->adapter, model->classes, model->class_count, status))
+        return FAIL_AT(status, "%s", model->adapter_file);
 
     char adapter_hash[TENSORS_HASH_SIZE];
     engine->name = strdup(config->model_name);
@@ -150,11 +153,14 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
     engine->info = (struct engine_info){.model = engine->name,
                                         .heads = engine->heads,
                                         .threads = config->threads,
-                                        .classes = model->classes,
-                                        .class_count = model->class_count,
+                                        .classes = teachable->classes,
+                                        .class_count = model->class_count + teachable->added_count,
                                         .min_score = model->family->min_score,
                                         .has_track_queries = model->has_track_queries,
-                                        .has_unknown = model->unknown_query != NULL};
+                                        .has_unknown = model->unknown_query != NULL,
+                                        .is_teachable = model_is_teachable(model),
+                                        .exemplars = teachable->exemplars,
+                                        .exemplar_count = teachable->exemplar_count};
 
     // The runner checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
     return choose_device(engine, config, status) &&

@@ -47,6 +47,12 @@ struct engine_class {
     const char *label;
 };
 
+// See looks.h and taught.h.
+struct look;
+struct sitting;
+struct sought;
+struct study;
+
 // Lives as long as the engine.
 struct engine_info {
     const char *model;
@@ -57,10 +63,14 @@ struct engine_info {
     int batch_size;                     // the most frames that one run gains from
     const struct engine_class *classes; // by rising id
     int class_count;
-    float min_score; // the default for starting a track, or for reporting from a single image
-    bool needs_every_frame; // its sessions' default is `keyframes: all`, and not `auto`
-    bool has_track_queries; // it can take engine_job.tracks
-    bool has_unknown;       // it can take engine_job.max_unknown
+    const bool *forgotten; // by class index, or NULL: it was taught, and has no examples left
+    float min_score;       // the default for starting a track, or for reporting from a single image
+    bool needs_every_frame;       // its sessions' default is `keyframes: all`, and not `auto`
+    bool has_track_queries;       // it can take engine_job.tracks
+    bool has_unknown;             // it can take engine_job.max_unknown
+    bool is_teachable;            // it can take engine_job.sought and engine_job.sitting
+    const struct look *exemplars; // of its classes, which no taught class should be like
+    int exemplar_count;
     // NULL until the device fails for good, and then why. Every later frame fails, and only a new
     // process can use the device again.
     const char *_Atomic fault;
@@ -80,7 +90,8 @@ struct instance {
     float embedding[ENGINE_EMBEDDING_SIZE]; // of length 1; alike for one object in two frames
     float cues[ENGINE_CUE_COUNT];   // what the score was worked out from, for calibrating it
     float query[ENGINE_QUERY_SIZE]; // the decoder's output for it; zeros past the model's width
-    int track; // which of the job's track queries found it, from 1; 0 for a static query
+    int track;    // which of the job's track queries found it, from 1; 0 for a static query
+    bool by_look; // it was found as one of a taught class, and its query is of no use for tracking
 };
 
 // One frame's way through the engine. The caller fills in the request and zeroes the rest.
@@ -99,6 +110,13 @@ struct engine_job {
     int max_unknown;
     float min_unknown_score;
     bool tracks_answer_alone; // none adopts the answer of a static query; see models/detr_tracks.h
+    // Taught classes, each reported if it is wanted. Their indices follow the engine's own. None
+    // costs nothing.
+    const struct sought *sought;
+    int sought_count;
+    // Or else the image is a view of an example, and the engine fills in `study`.
+    const struct sitting *sitting;
+    struct study *study;
 
     // The result.
     struct status status;       // STATUS_OK, or why this frame alone failed

@@ -135,7 +135,8 @@ void replay_run(const char *folder, struct engine *engine, struct engine_job *co
         struct engine_job wholes[MAX_BATCH], *batch[MAX_BATCH], *missing[MAX_BATCH];
         int size = 0;
         for (; next < count && size < MAX_BATCH; next++) {
-            if (jobs[next]->track_count > 0 || jobs[next]->max_unknown > 0) {
+            if (jobs[next]->track_count > 0 || jobs[next]->max_unknown > 0 ||
+                jobs[next]->sought_count > 0 || jobs[next]->sitting) {
                 batch[size] = jobs[next];
                 missing[size++] = NULL;
                 continue;

@@ -47,15 +47,15 @@ static bool plan_decode(struct runner *runner, int track_count, struct status *s
     return runner->decode[bucket] != NULL;
 }
 
-static bool plan_unknown(struct runner *runner, struct status *status) {
+static bool plan_unknown(struct runner *runner, bool looks, struct status *status) {
     if (!runner->model->unknown_query)
         return FAIL(status, STATUS_UNSUPPORTED, "this model cannot find unknown objects");
-    if (!runner->encode_unknown) {
+    if (!runner->encode_unknown[looks]) {
         struct graph *graph =
-            model_encode_unknown_graph(runner->model, runner->width, runner->height);
-        runner->encode_unknown = prepare(runner, graph, runner->threads, status);
+            model_encode_unknown_graph(runner->model, runner->width, runner->height, looks);
+        runner->encode_unknown[looks] = prepare(runner, graph, runner->threads, status);
     }
-    return runner->encode_unknown != NULL;
+    return runner->encode_unknown[looks] != NULL;
 }
 
 bool runner_init(struct runner *runner, struct backend *backend, struct model *model, int width,
@@ -80,7 +80,8 @@ void runner_fini(struct runner *runner) {
     forget(runner, runner->describe);
     for (int i = 0; i < RUNNER_BUCKETS; i++)
         forget(runner, runner->decode[i]);
-    forget(runner, runner->encode_unknown);
+    for (size_t i = 0; i < COUNT_OF(runner->encode_unknown); i++)
+        forget(runner, runner->encode_unknown[i]);
     forget(runner, runner->encode);
     *runner = (struct runner){0};
 }
@@ -93,6 +94,8 @@ struct frame {
     float *tracks, *guides;                   // what the tracks' ports point into
     struct detection *chosen;
     int chosen_count;
+    struct sought *sought; // the wanted ones of the adapter's classes and the job's
+    int sought_count;
 
     // An item for each chosen query, and more to fill the last group.
     float *queries, *qualities, *embeddings;
@@ -106,8 +109,8 @@ static bool is_well(const struct frame *frame) {
 static void frame_fini(struct frame *frame) {
     if (!is_well(frame))
         engine_job_fini(frame->job);
-    void *owned[] = {frame->tracks,    frame->guides,     frame->chosen, frame->queries,
-                     frame->qualities, frame->embeddings, frame->windows};
+    void *owned[] = {frame->tracks,    frame->guides,     frame->chosen,  frame->queries,
+                     frame->qualities, frame->embeddings, frame->windows, frame->sought};
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         free(owned[i]);
 }
@@ -134,19 +137,40 @@ static float *lay_out_tracks(const struct model *model, const struct engine_job 
     return ports[PORT_BLANKS] = blanks;
 }
 
+static bool list_sought(struct frame *frame, const struct teachable *teachable) {
+    struct engine_job *job = frame->job;
+    int added = teachable->added_count, count = job->sitting ? 0 : added + job->sought_count;
+    if (count > 0 && !(frame->sought = malloc(count * sizeof *frame->sought)))
+        return FAIL_MEMORY(&job->status);
+    for (int i = 0; i < count; i++) {
+        struct sought next = i < added ? teachable->added[i] : job->sought[i - added];
+        if (!job->wanted || job->wanted[next.class_index])
+            frame->sought[frame->sought_count++] = next;
+    }
+    return true;
+}
+
+static bool needs_looks(const struct frame *frame) {
+    return frame->sought_count > 0 || frame->job->sitting;
+}
+
 static bool frame_init(struct frame *frame, struct runner *runner, struct rack *rack,
                        struct engine_job *job) {
     *frame = (struct frame){.job = job, .ports[PORT_IMAGE] = job->image->pixels};
-    bool unknown = job->max_unknown > 0;
+    if (!list_sought(frame, &runner->model->teachable))
+        return false;
+    bool looks = needs_looks(frame), unknown = looks || job->max_unknown > 0;
     if (!plan_decode(runner, job->track_count, &job->status) ||
-        (unknown && !plan_unknown(runner, &job->status)))
+        (unknown && !plan_unknown(runner, looks, &job->status)))
         return false;
     int bucket = bucket_of(job->track_count);
     bool apart = follows(runner, job->track_count);
-    struct routine *steps[] = {frame->encode = unknown ? runner->encode_unknown : runner->encode,
+    struct routine *steps[] = {frame->encode =
+                                   unknown ? runner->encode_unknown[looks] : runner->encode,
                                frame->decode = runner->decode[apart ? 0 : bucket],
                                frame->follow = apart ? runner->decode[bucket] : NULL};
-    frame->chosen = calloc(runner->model->config.queries + job->track_count + job->max_unknown,
+    frame->chosen = calloc(runner->model->config.queries + job->track_count + job->max_unknown +
+                               TAUGHT_MAX_FOUND,
                            sizeof *frame->chosen);
     frame->tracks = lay_out_tracks(runner->model, job, slots_of(bucket), frame->ports);
     return ((frame->chosen && frame->tracks) || FAIL_MEMORY(&job->status)) &&
@@ -212,6 +236,11 @@ static bool choose(const struct runner *runner, struct frame *frame) {
     const struct model *model = runner->model;
     struct engine_job *job = frame->job;
     int count = model->family->choose(model, job, frame->ports, frame->chosen);
+    if (count >= 0 && needs_looks(frame)) {
+        int more = model->family->search(model, frame->encode->graph, job, frame->ports,
+                                         frame->sought, frame->sought_count, frame->chosen + count);
+        count = more < 0 ? -1 : count + more;
+    }
     if (count < 0)
         return FAIL_MEMORY(&job->status);
     size_t items = ROUND_UP(MAX(count, 1), model->family->group), width = model->config.width;
@@ -279,6 +308,7 @@ static void make_instance(const struct runner *runner, const struct frame *frame
     size_t width = model->config.width;
     *instance = (struct instance){
         .class_index = detection->class_index,
+        .by_look = detection->by_look,
         .box = detection->box,
         .mask = {detection->window, shape.width, shape.height, logits},
         .track = MAX(detection->query - model->config.queries + 1, detection->adopter)};
@@ -304,7 +334,10 @@ static void finish(const struct runner *runner, const struct frame *frame) {
     for (const struct instance *next = job->instances; next < job->instances + count; next++)
         if (next->score >= engine_job_min_score(job, next))
             job->instances[job->instance_count++] = *next;
+    taught_settle(job, frame->sought, frame->sought_count, runner->model->family->min_score);
     qsort(job->instances, job->instance_count, sizeof *job->instances, higher_first);
+    if (job->sitting)
+        job->study->seen_as = taught_seen_as(job);
 }
 
 void runner_run(struct runner *runner, struct rack *racks, struct engine_job *const *jobs,

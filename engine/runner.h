@@ -14,7 +14,7 @@ struct runner {
     int width, height, threads;
     struct routine *encode, *describe;
     struct routine *decode[RUNNER_BUCKETS]; // each planned when it is first needed
-    struct routine *encode_unknown;         // and so is this
+    struct routine *encode_unknown[2];      // and so are these: without looks, and with them
 };
 
 bool runner_init(struct runner *runner, struct backend *backend, struct model *model, int width,

@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <libavutil/base64.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -158,6 +159,17 @@ bool coco_read_categories(struct coco_set *set, const json_t *records, struct st
     return true;
 }
 
+static bool read_data(struct buffer *bytes, const json_t *data, struct status *status) {
+    size_t room = AV_BASE64_DECODE_SIZE(json_string_length(data)) + 3;
+    if (!buffer_reserve(bytes, room))
+        return FAIL_MEMORY(status);
+    int size = json_is_string(data)
+                   ? av_base64_decode(bytes->data, json_string_value(data), (int)room)
+                   : -1;
+    bytes->size = MAX(size, 0);
+    return size > 0 || FAIL(status, STATUS_INVALID, "\"data\" must be a picture's file in base64");
+}
+
 static bool read_image(struct coco_image *image, const json_t *record, const char *folder,
                        struct status *status) {
     int64_t width = 0, height = 0;
@@ -174,7 +186,9 @@ static bool read_image(struct coco_image *image, const json_t *record, const cha
         buffer_printf(&path, "%s/", folder);
     buffer_printf(&path, "%s", name);
     image->path = (char *)path.data;
-    return !path.failed || FAIL_MEMORY(status);
+    const json_t *data = json_object_get(record, "data");
+    return (!path.failed || FAIL_MEMORY(status)) &&
+           (!data || read_data(&image->bytes, data, status));
 }
 
 static bool read_images(struct coco_set *set, const json_t *records, const char *folder,
@@ -291,6 +305,7 @@ void coco_set_fini(struct coco_set *set) {
             rle_fini(&image->annotations[j].mask);
         free(image->annotations);
         free(image->path);
+        buffer_fini(&image->bytes);
     }
     for (int i = 0; i < set->category_count; i++)
         free(set->categories[i].name);

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <limits.h>
 
+#include "base/buffer.h"
 #include "proto/rle.h"
 
 #define COCO_MAX_FILE_BYTES ((size_t)2 << 30)
@@ -22,7 +23,8 @@ struct coco_annotation {
 
 struct coco_image {
     int64_t id;
-    char *path; // the folder of images joined to the file's name
+    char *path;          // the folder of images joined to the file's name
+    struct buffer bytes; // of that file, if the set holds them itself, in base64, as "data"
     int width, height;
     struct coco_annotation *annotations; // in the file's order
     int annotation_count;

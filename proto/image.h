@@ -27,6 +27,10 @@ void image_fini(struct image *image);
 // triangle that widens when shrinking, on pixel centres, as in Pillow's BILINEAR.
 bool image_resize(const struct image *source, struct image *target, struct status *status);
 
+// The same for a part of `source`: x, y, width and height in pixels.
+bool image_cut(const struct image *source, const int part[4], struct image *target,
+               struct status *status);
+
 // Decodes a JPEG, PNG or WebP file's bytes, at full size.
 bool image_decode(const uint8_t *bytes, size_t size, int64_t max_pixels, struct image *image,
                   struct status *status);

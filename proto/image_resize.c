@@ -127,3 +127,16 @@ bool image_resize(const struct image *source, struct image *target, struct statu
     memcpy(target->pixels, source->pixels, image_row_bytes(source) * (size_t)source->height);
     return true;
 }
+
+bool image_cut(const struct image *source, const int part[4], struct image *target,
+               struct status *status) {
+    struct image cut = {0};
+    bool ok = image_init(&cut, part[2], part[3], status);
+    for (ptrdiff_t y = 0; ok && y < cut.height; y++)
+        memcpy(cut.pixels + y * cut.width * 3,
+               source->pixels + ((part[1] + y) * source->width + part[0]) * 3,
+               image_row_bytes(&cut));
+    ok = ok && image_resize(&cut, target, status);
+    image_fini(&cut);
+    return ok;
+}

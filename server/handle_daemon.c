@@ -74,12 +74,3 @@ void handle_info(const struct call *call) {
                                    "routes", routes_describe()));
     // clang-format on
 }
-
-void handle_classes(const struct call *call) {
-    const struct engine_info *model = call->api->model;
-    json_t *classes = json_array();
-    for (int i = 0; i < model->class_count; i++)
-        classes = json_push(classes, json_pack("{s:i, s:s}", "class_id", model->classes[i].id,
-                                               "label", model->classes[i].label));
-    call_send_json(call, json_pack("{s:o}", "classes", classes));
-}

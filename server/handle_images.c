@@ -6,11 +6,8 @@
 #include "proto/multipart.h"
 #include "server/handlers.h"
 
-// Reads a parameter that does not describe the picture.
-typedef bool read_other(void *target, const struct parameter *parameter, struct status *status);
-
 static bool read_parameter(struct image_source *image, const struct parameter *parameter,
-                           read_other *other, void *target, struct status *status) {
+                           parameter_reader *other, void *target, struct status *status) {
     if (strcmp(parameter->name, "pixels") == 0)
         return image_layout_parse(parameter->value, &image->layout, status);
     if (strcmp(parameter->name, "width") == 0)
@@ -21,7 +18,7 @@ static bool read_parameter(struct image_source *image, const struct parameter *p
 }
 
 static bool read_query(const struct parameter *parameters, int count, struct image_source *image,
-                       read_other *other, void *target, struct status *status) {
+                       parameter_reader *other, void *target, struct status *status) {
     for (int i = 0; i < count; i++)
         if (!read_parameter(image, &parameters[i], other, target, status))
             return false;
@@ -48,9 +45,8 @@ static bool find_bytes(const struct request *request, struct image_source *image
     return multipart_find_file(type, body->data, body->size, &image->bytes, &image->size, status);
 }
 
-// Fills `image` and `target`, or refuses the call.
-static bool read_call(const struct call *call, struct image_source *image, read_other *other,
-                      void *target) {
+bool call_read_image(const struct call *call, struct image_source *image, parameter_reader *other,
+                     void *target) {
     struct status status;
     if (!read_query(call->parameters, call->parameter_count, image, other, target, &status))
         call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
@@ -72,7 +68,7 @@ bool parameters_read_frame(const struct parameter *parameters, int count,
 
 void handle_frame(const struct call *call) {
     struct frame_request frame = {0};
-    if (read_call(call, &frame.image, read_order, &frame))
+    if (call_read_image(call, &frame.image, read_order, &frame))
         service_frame(call->api->service, call->owner, call->id, &frame, call_reply_to(call));
 }
 
@@ -85,7 +81,7 @@ static bool read_option(void *changes, const struct parameter *parameter, struct
 void handle_segment(const struct call *call) {
     struct image_source image = {0};
     json_t *changes = json_object();
-    if (read_call(call, &image, read_option, changes))
+    if (call_read_image(call, &image, read_option, changes))
         service_segment(call->api->service, call->owner, &image, changes, call_reply_to(call));
     json_decref(changes);
 }

@@ -18,7 +18,7 @@ __asm__(".pushsection .rodata\n"
         "embed /console/, base.css, studio.css, wall.css, icons.svg, logo.svg, scene.svg\n"
         "embed /console/, api.js, counters.js, curl.js, dom.js, main.js, meters.js, options.js\n"
         "embed /console/, player.js, recording.js, shapes.js, sources.js, stage.js, studio.js\n"
-        "embed /console/, sign-in.js, timeline.js, wall.js\n"
+        "embed /console/, gallery.css, gallery.js, sign-in.js, timeline.js, wall.js\n"
         ".byte 0\n"
         ".popsection\n");
 extern const char web_files[];

@@ -28,7 +28,12 @@ struct call {
 void handle_health(const struct call *call);
 void handle_readiness(const struct call *call);
 void handle_info(const struct call *call);
+
+// handle_classes.c
 void handle_classes(const struct call *call);
+void handle_teach(const struct call *call);
+void handle_examples(const struct call *call);
+void handle_forget(const struct call *call);
 
 // handle_inference.c
 void handle_inference(const struct call *call);
@@ -57,6 +62,12 @@ void handle_token(const struct call *call);
 // handle_images.c
 void handle_frame(const struct call *call);
 void handle_segment(const struct call *call);
+// Reads a parameter that does not describe the picture.
+typedef bool parameter_reader(void *target, const struct parameter *parameter,
+                              struct status *status);
+// Fills `image` and `target`, or refuses the call.
+bool call_read_image(const struct call *call, struct image_source *image, parameter_reader *other,
+                     void *target);
 // Reads all that a query may say about a frame. Texts are borrowed.
 bool parameters_read_frame(const struct parameter *parameters, int count,
                            struct frame_request *frame, struct status *status);

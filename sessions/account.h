@@ -12,6 +12,8 @@ struct account {
     struct task_lane lane;
     uint64_t image_turn; // single images take turns as if they were one session
     size_t bytes;
+    struct curator *curator; // NULL before the owner's first request
+    struct catalog *catalog; // the curator's latest, or NULL
 };
 
 // Zeroed, it has no accounts and no limits.

@@ -46,7 +46,7 @@ bool announce_frame(struct ticket *frame, const struct tracks *before) {
     for (int i = 0, ended = 0; i < before->count && ended < result->ended_count; i++) {
         if (before->items[i].summary.id == result->ended[ended]) {
             announce(&moment, EVENT_TRACK_ENDED,
-                     describe_summary(&before->items[i].summary, frame->service->model));
+                     describe_summary(&before->items[i].summary, frame->model));
             ended++;
         }
     }

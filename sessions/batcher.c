@@ -3,6 +3,9 @@
 // having been idle.
 #include "sessions/batcher.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/clock.h"
 #include "engine/replay.h"
 #include "sessions/unknown.h"
@@ -101,8 +104,15 @@ void batcher_undo(struct ticket *ticket) {
     ticket->charge -= ticket->input_charge;
 }
 
-static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket *)) {
+static void set_turn(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket *)) {
+    ticket->then = then;
+    ticket->task = (struct task){
+        .done = ticket_resume, .subject = ticket, .lane = &ticket->account->lane, .rank = turn};
+}
+
+static void aim(struct ticket *ticket) {
     const struct options *options = &ticket->options;
+    ticket_update_model(ticket);
     ticket->job = (struct engine_job){
         .image = &ticket->input,
         .min_score =
@@ -113,22 +123,76 @@ static void aim(struct ticket *ticket, uint64_t turn, void (*then)(struct ticket
         .min_track_score = rovis_min_track_score(options),
         .tracks_answer_alone = options->track_answers == ANSWERS_OWN,
     };
-    unknown_aim(&ticket->job, options, ticket->service->model, ticket->kind == TICKET_FRAME);
-    ticket->then = then;
-    ticket->task = (struct task){
-        .done = ticket_resume, .subject = ticket, .lane = &ticket->account->lane, .rank = turn};
+    unknown_aim(&ticket->job, options, ticket->model, ticket->kind == TICKET_FRAME);
+    if (ticket->catalog) {
+        ticket->job.sought = ticket->catalog->sought;
+        ticket->job.sought_count = ticket->catalog->sought_count;
+    }
 }
 
-void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *)) {
+static void submit_job(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *)) {
     uint64_t reached = workers_rank_reached(ticket->service->batcher, &ticket->account->lane);
     *turn = MAX(*turn, reached) + 1;
-    aim(ticket, *turn, then);
+    set_turn(ticket, *turn, then);
     workers_submit(ticket->service->batcher, &ticket->task);
 }
 
+void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct ticket *)) {
+    aim(ticket);
+    submit_job(ticket, turn, then);
+}
+
 bool batcher_replace(struct ticket *older, struct ticket *newer) {
-    aim(newer, older->task.rank, older->then);
+    aim(newer);
+    set_turn(newer, older->task.rank, older->then);
     return workers_replace(newer->service->batcher, &older->task, &newer->task);
+}
+
+struct study_hall {
+    struct example_views views;
+    int submitted;
+    void (*then)(struct ticket *);
+};
+
+// On a worker.
+static void make_views(struct ticket *ticket) {
+    struct specimen *specimen = ticket->studied;
+    struct image picture = {0};
+    memset(specimen->facts.heads, 0, SPECIMEN_HEADS_SIZE);
+    if (image_decode(specimen->jpeg.data, specimen->jpeg.size,
+                     (int64_t)EXAMPLE_MAX_SIDE * EXAMPLE_MAX_SIDE, &picture, &ticket->reply.status))
+        example_views_init(&ticket->hall->views, &picture, specimen->facts.box, ticket->model,
+                           specimen->studies, &ticket->reply.status);
+    image_fini(&picture);
+}
+
+static void study_next_view(struct ticket *ticket) {
+    struct study_hall *hall = ticket->hall;
+    engine_job_fini(&ticket->job);
+    if (!ticket_has_failed(ticket) && hall->submitted < EXAMPLE_VIEWS) {
+        ticket->job = hall->views.jobs[hall->submitted++];
+        submit_job(ticket, &ticket->account->image_turn, study_next_view);
+        return;
+    }
+    if (!ticket_has_failed(ticket))
+        memcpy(ticket->studied->facts.heads, ticket->model->heads, SPECIMEN_HEADS_SIZE);
+    void (*then)(struct ticket *) = hall->then;
+    example_views_fini(&hall->views);
+    free(hall);
+    ticket->hall = NULL;
+    then(ticket);
+}
+
+void batcher_study(struct ticket *ticket, struct specimen *specimen,
+                   void (*then)(struct ticket *)) {
+    ticket->studied = specimen;
+    if ((ticket->hall = calloc(1, sizeof *ticket->hall))) {
+        ticket->hall->then = then;
+        ticket_work(ticket, false, make_views, study_next_view);
+    } else {
+        FAIL_MEMORY(&ticket->reply.status);
+        then(ticket);
+    }
 }
 
 struct tracker_input batcher_findings(const struct ticket *ticket) {
@@ -139,7 +203,7 @@ struct tracker_input batcher_findings(const struct ticket *ticket) {
         .width = ticket->info.width,
         .height = ticket->info.height,
         .options = &ticket->options,
-        .model = ticket->service->model,
+        .model = ticket->model,
         .inquiry = &ticket->inquiry,
     };
 }

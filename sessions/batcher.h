@@ -28,6 +28,10 @@ void batcher_submit(struct ticket *ticket, uint64_t *turn, void (*then)(struct t
 // Submits a prepared ticket in the place of an older one, unless the engine has begun that.
 bool batcher_replace(struct ticket *older, struct ticket *newer);
 
+// Has the engine study a specimen, in the lane of the ticket's account, and calls `then`, failed or
+// not.
+void batcher_study(struct ticket *ticket, struct specimen *specimen, void (*then)(struct ticket *));
+
 // What the engine found in a ticket's image. Safe on a worker.
 struct tracker_input batcher_findings(const struct ticket *ticket);
 

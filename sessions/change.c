@@ -22,7 +22,7 @@ static bool admit_source(struct ticket *put) {
 
 static bool announce_former(struct ticket *ticket) {
     const struct session *session = ticket->session;
-    const struct engine_info *model = ticket->service->model;
+    const struct engine_info *model = ticket->model;
     struct store_events *events = &ticket->op.events;
     if (session->absence.code == STATUS_EXPIRED)
         return announce_expiry(&session->load, model, events, &ticket->reply.status);
@@ -48,7 +48,7 @@ static bool begin_epoch(struct ticket *put) {
 
 static bool apply_changes(struct ticket *put, bool is_new) {
     const struct state *state = &put->session->state;
-    const struct engine_info *model = put->service->model;
+    const struct engine_info *model = put->model;
     struct status *status = &put->reply.status;
     struct state *next = &put->next;
     if (is_new)
@@ -66,7 +66,7 @@ static bool apply_export(struct ticket *put) {
     const char *known = put->session->state.options.source;
     char shown[URL_SIZE];
     redact_urls(known, shown, sizeof shown);
-    if (!export_read(&put->next, &put->imported, put->service->model, &put->reply.status))
+    if (!export_read(&put->next, &put->imported, put->model, &put->reply.status))
         return false;
     if (strcmp(put->next.options.source, shown) == 0)
         memcpy(put->next.options.source, known, URL_SIZE);
@@ -74,7 +74,7 @@ static bool apply_export(struct ticket *put) {
 }
 
 static void serve_put(struct ticket *put, bool is_vacant) {
-    const struct engine_info *model = put->service->model;
+    const struct engine_info *model = put->model;
     struct status *status = &put->reply.status;
     struct store_record *record = &put->op.record;
     bool imports = put->imported.size > 0, begins = is_vacant || imports;
@@ -82,6 +82,8 @@ static void serve_put(struct ticket *put, bool is_vacant) {
     if ((begins && !begin_epoch(put)) ||
         !(imports ? apply_export(put) : apply_changes(put, is_vacant)))
         return;
+    if (put->track_id > 0)
+        tracks_name(&put->next.tracks, put->track_id, put->naming.class_id, &put->next.options);
     record->expires_at_ms = session_expiry(&put->next);
     if (state_encode(&put->next, model, &put->op.state, status) &&
         json_write(describe_session(put->key.id, record, &put->next, model), &put->reply.json,
@@ -96,7 +98,11 @@ void change_serve(struct ticket *ticket) {
     bool is_vacant = absence == STATUS_NOT_FOUND || absence == STATUS_EXPIRED;
     bool is_stored = absence == STATUS_OK || session->load.status.code == STATUS_OK;
     ticket->op.record = session->record;
-    if (ticket->kind == TICKET_PUT && (absence == STATUS_OK || is_vacant))
+    ticket_update_model(ticket);
+    if (ticket->track_id > 0 &&
+        (absence != STATUS_OK || session->record.epoch != ticket->naming.epoch))
+        FAIL(&ticket->reply.status, STATUS_CONFLICT, "the session of the named track has ended");
+    else if (ticket->kind == TICKET_PUT && (absence == STATUS_OK || is_vacant))
         serve_put(ticket, is_vacant);
     else if (ticket->kind == TICKET_PUT || !is_stored) // one that cannot be read can be deleted
         ticket_fail_store(ticket, &session->absence);

@@ -3,7 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/vector.h"
 #include "sessions/json.h"
+
+static const float GROUP_LIKENESS = 0.6f;
 
 static json_t *describe_time(int64_t utc_ms) {
     if (utc_ms == STORE_NEVER)
@@ -50,6 +53,7 @@ json_t *describe_session(const char *id, const struct store_record *record,
 struct track_row {
     const struct track_summary *summary;
     const char *state;
+    int64_t group; // 0 for none
 };
 
 static int by_id(const void *first, const void *second) {
@@ -68,20 +72,37 @@ json_t *describe_summary(const struct track_summary *summary, const struct engin
     return json_put(object, "frames", json_integer(summary->frames));
 }
 
+// An unknown track joins the first one like it that leads a group, or else leads its own.
+static int64_t group_of(const struct tracks *tracks, const struct track_row *rows, int index) {
+    const struct track *track = &tracks->items[index];
+    if (track->summary.class_id != ENGINE_UNKNOWN)
+        return 0;
+    for (int i = 0; i < index; i++)
+        if (rows[i].group == tracks->items[i].summary.id &&
+            vector_dot(track->embedding, tracks->items[i].embedding, ENGINE_EMBEDDING_SIZE) >=
+                GROUP_LIKENESS)
+            return rows[i].group;
+    return track->summary.id;
+}
+
 json_t *describe_tracks(const struct tracks *tracks, const struct engine_info *model) {
     struct track_row rows[OPTIONS_MAX_TRACKS + SERVICE_MAX_ENDED];
     size_t count = 0;
     for (int i = 0; i < tracks->count; i++)
         rows[count++] =
-            (struct track_row){&tracks->items[i].summary, tracks->items[i].lost ? "lost" : "live"};
+            (struct track_row){&tracks->items[i].summary, tracks->items[i].lost ? "lost" : "live",
+                               group_of(tracks, rows, i)};
     for (int i = 0; i < tracks->ended_count; i++)
-        rows[count++] = (struct track_row){&tracks->ended[i], "ended"};
+        rows[count++] = (struct track_row){&tracks->ended[i], "ended", 0};
     qsort(rows, count, sizeof *rows, by_id);
 
     json_t *list = json_array();
-    for (size_t i = 0; i < count; i++)
-        list = json_push(list, json_put(describe_summary(rows[i].summary, model), "state",
-                                        json_string(rows[i].state)));
+    for (size_t i = 0; i < count; i++) {
+        json_t *row =
+            json_put(describe_summary(rows[i].summary, model), "state", json_string(rows[i].state));
+        list = json_push(list,
+                         rows[i].group ? json_put(row, "group", json_integer(rows[i].group)) : row);
+    }
     return json_pack("{s:o}", "tracks", list);
 }
 

@@ -1,6 +1,7 @@
 // Sessions are ended one after another, each by a compare-and-set that carries its last events. So
 // all replicas can try at once, and the events are posted once.
 #include "sessions/announce.h"
+#include "sessions/curator.h"
 
 static void load_due(void *context);
 
@@ -22,7 +23,7 @@ static void expire(void *context) {
     struct service *service = context;
     struct store_op *op = &service->upkeep.expiry;
     if (op->status.code != STATUS_OK ||
-        !announce_expiry(op, service->model, &op->events, &op->status)) {
+        !announce_expiry(op, curator_model(service, op->key.owner), &op->events, &op->status)) {
         finish(service);
         return;
     }

@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #include "base/redact.h"
+#include "sessions/catalog.h"
 #include "sessions/json.h"
 
 enum option_type {
@@ -176,8 +177,10 @@ static bool fail_label(const char *label, const struct engine_info *model, struc
     for (int i = 0; i < model->class_count; i++) {
         const char *known = model->classes[i].label;
         // "phone" is nearer to "cell phone" than its spelling says.
-        distances[i] =
-            strlen(label) > 2 && strcasestr(known, label) ? 0 : edit_distance(label, known);
+        distances[i] = class_is_forgotten(model, i) ? INT32_MAX
+                       : strlen(label) > 2 && strcasestr(known, label)
+                           ? 0
+                           : edit_distance(label, known);
     }
     char nearest[LIST_SIZE] = "";
     for (int listed = 0; listed < MIN(LABELS_SUGGESTED, model->class_count); listed++) {
@@ -191,12 +194,13 @@ static bool fail_label(const char *label, const struct engine_info *model, struc
                 label, nearest);
 }
 
-static bool want_label(struct options *options, const char *label,
-                       const struct engine_info *model) {
+static bool want_label(struct options *options, const char *label, const struct engine_info *model,
+                       bool strict) {
     bool known = strcasecmp(label, OPTIONS_UNKNOWN_LABEL) == 0;
     options->lists_unknown |= known;
     for (int i = 0; i < model->class_count; i++)
-        if (strcasecmp(model->classes[i].label, label) == 0)
+        if (strcasecmp(model->classes[i].label, label) == 0 &&
+            !(strict && class_is_forgotten(model, i)))
             known = options->classes[i] = true;
     return known;
 }
@@ -211,7 +215,7 @@ static bool set_labels(struct options *options, const struct option_row *row, co
         const char *label = json_string_value(json_array_get(list, i));
         if (!label || !*label)
             return fail_value(row, status);
-        if (!want_label(options, label, model) && strict)
+        if (!want_label(options, label, model, strict) && strict)
             return fail_label(label, model, status);
     }
     return true;
@@ -254,7 +258,7 @@ static void reset(struct options *options, const struct option_row *row,
     options->given &= ~bit_of(row);
     options->lists_unknown &= row->type != OPTION_LABELS;
     if (row->type == OPTION_LABELS)
-        memset(options->classes, true, (size_t)model->class_count);
+        memset(options->classes, true, sizeof options->classes); // with those yet to be taught
     else if (row->type == OPTION_REGIONS)
         regions_of(options, row)->count = 0;
     else if (row->type == OPTION_URL)

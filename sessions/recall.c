@@ -10,6 +10,7 @@
 struct shared_glance {
     struct glance glance;
     int holders;
+    uint64_t catalog_serial; // what was taught in between calls for a key frame
 };
 
 static struct shared_glance *hold(struct shared_glance *shared) {
@@ -39,7 +40,9 @@ bool recall_sketch(struct ticket *frame) {
     struct shared_glance *own = frame->recall.own = malloc(sizeof *own);
     if (!own)
         return FAIL_MEMORY(&frame->reply.status);
-    *own = (struct shared_glance){{.width = frame->info.width, .height = frame->info.height}, 1};
+    *own = (struct shared_glance){{.width = frame->info.width, .height = frame->info.height},
+                                  1,
+                                  frame->catalog ? frame->catalog->serial : 0};
     return sketch_init(&own->glance.sketch, &frame->input, &frame->reply.status);
 }
 
@@ -47,7 +50,8 @@ bool recall_sketch(struct ticket *frame) {
 static void judge(struct ticket *frame) {
     struct frame_recall *recall = &frame->recall;
     double start_ms = clock_steady_ms();
-    gate_judge(&recall->own->glance, recall->basis ? &recall->basis->glance : NULL, recall->step,
+    bool follows = recall->basis && recall->basis->catalog_serial == recall->own->catalog_serial;
+    gate_judge(&recall->own->glance, follows ? &recall->basis->glance : NULL, recall->step,
                &recall->flow, &frame->reply.status);
     frame->timing.decode_ms += clock_steady_ms() - start_ms;
 }

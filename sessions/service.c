@@ -15,6 +15,7 @@
 #include "sessions/lock.h"
 #include "sessions/preview.h"
 #include "sessions/session.h"
+#include "sessions/teaching.h"
 
 enum {
     DEFAULT_PAGE = 100,
@@ -84,7 +85,11 @@ static bool start(struct service *service, uv_loop_t *loop, const char *state,
     service->events = service->journal ? events_create(&history, status) : NULL;
     service->pool = service->events ? workers_create(loop, &pool, status) : NULL;
     service->batcher = service->pool ? batcher_create(loop, service, status) : NULL;
-    return service->batcher != NULL;
+    if (!service->batcher)
+        return false;
+    curators_listen(service);
+    naming_listen(service);
+    return true;
 }
 
 struct service *service_create(uv_loop_t *loop, const struct service_config *config,
@@ -130,6 +135,9 @@ void service_destroy(struct service *service) {
     session_close_resting(service);
     workers_destroy(service->batcher);
     workers_destroy(service->pool);
+    struct account *account;
+    SLIST_FOREACH (account, &service->accounts.all, link)
+        curator_destroy(account->curator);
     accounts_fini(&service->accounts);
     thumbnails_fini(&service->thumbnails);
     events_destroy(service->events);
@@ -197,22 +205,37 @@ static bool check_open(struct ticket *ticket) {
 
 // No option's rule depends on another's value, so the defaults are as good as a session's own.
 static bool check_options(struct ticket *ticket, const json_t *changes, enum options_scope scope) {
-    const struct engine_info *model = ticket->service->model;
+    const struct engine_info *model = ticket->model;
     options_init(&ticket->options, model);
     return options_apply(&ticket->options, changes, scope, model, &ticket->reply.status) ||
            blame(ticket, "invalid_option");
 }
 
-static void enqueue_if(bool accepted, struct ticket *ticket) {
-    if (accepted && lock_admits(ticket->service, &ticket->key, ticket->lock, &ticket->reply))
+// What follows needs the owner's classes.
+static void await_if(bool accepted, struct ticket *ticket, void (*then)(struct ticket *)) {
+    if (accepted)
+        curator_await(ticket, false, then);
+    else
+        ticket_answer(ticket);
+}
+
+static void enqueue(struct ticket *ticket) {
+    if (!ticket_has_failed(ticket) &&
+        (!ticket->changes || check_options(ticket, ticket->changes, OPTIONS_SESSION)) &&
+        lock_admits(ticket->service, &ticket->key, ticket->lock, &ticket->reply))
         session_enqueue(ticket);
     else
         ticket_answer(ticket);
 }
 
+static void enqueue_if(bool accepted, struct ticket *ticket) {
+    await_if(accepted, ticket, enqueue);
+}
+
 static bool copy_changes(struct ticket *put, const json_t *changes, bool generated) {
     put->changes = changes ? json_deep_copy(changes) : json_object();
-    if (generated && !json_is_number(json_object_get(changes, "ttl_s")))
+    if (generated && json_is_object(put->changes) &&
+        !json_is_number(json_object_get(changes, "ttl_s")))
         put->changes = json_put(put->changes, "ttl_s", json_integer(SERVICE_GENERATED_TTL_S));
     return put->changes || FAIL_MEMORY(&put->reply.status);
 }
@@ -232,7 +255,6 @@ void service_put(struct service *service, const char *owner, const char *id, con
     struct ticket *put = ticket_create(service, TICKET_PUT, to);
     if (put)
         enqueue_if(check_open(put) && (id ? check_key(put, owner, id) : generate_key(put, owner)) &&
-                       check_options(put, changes, OPTIONS_SESSION) &&
                        copy_changes(put, changes, !id),
                    put);
 }
@@ -240,7 +262,7 @@ void service_put(struct service *service, const char *owner, const char *id, con
 // It is read again at the head of the line, where it may have to be more than once.
 static bool copy_export(struct ticket *put, const struct buffer *exported) {
     struct status *status = &put->reply.status;
-    if (!export_read(&put->next, exported, put->service->model, status))
+    if (!export_read(&put->next, exported, put->model, status))
         return blame(put, status->code == STATUS_CONFLICT  ? "newer_state"
                           : status->code == STATUS_INVALID ? "invalid_state"
                                                            : NULL);
@@ -280,34 +302,24 @@ void service_frame(struct service *service, const char *owner, const char *id,
                frame);
 }
 
-// The next five run on a worker.
-
-static bool decode_loaded(struct ticket *ticket) {
-    const struct buffer *bytes = &ticket->op.state;
-    struct status status;
-    if (state_decode(&ticket->next, bytes->data, bytes->size, ticket->service->model, &status))
-        return true;
-    ticket_fail_store(ticket, &status);
-    return false;
-}
+// The next four run on a worker.
 
 static void write_session(struct ticket *ticket) {
-    if (decode_loaded(ticket))
-        json_write(describe_session(ticket->key.id, &ticket->op.record, &ticket->next,
-                                    ticket->service->model),
-                   &ticket->reply.json, &ticket->reply.status);
+    if (ticket_decode_loaded(ticket))
+        json_write(
+            describe_session(ticket->key.id, &ticket->op.record, &ticket->next, ticket->model),
+            &ticket->reply.json, &ticket->reply.status);
 }
 
 static void write_tracks(struct ticket *ticket) {
-    if (decode_loaded(ticket))
-        json_write(describe_tracks(&ticket->next.tracks, ticket->service->model),
-                   &ticket->reply.json, &ticket->reply.status);
+    if (ticket_decode_loaded(ticket))
+        json_write(describe_tracks(&ticket->next.tracks, ticket->model), &ticket->reply.json,
+                   &ticket->reply.status);
 }
 
 static void write_export(struct ticket *ticket) {
-    if (decode_loaded(ticket))
-        export_write(&ticket->next, ticket->service->model, &ticket->reply.json,
-                     &ticket->reply.status);
+    if (ticket_decode_loaded(ticket))
+        export_write(&ticket->next, ticket->model, &ticket->reply.json, &ticket->reply.status);
 }
 
 static void write_page(struct ticket *ticket) {
@@ -325,14 +337,19 @@ static void fetched(struct ticket *ticket) {
     }
 }
 
+static void fetch(struct ticket *ticket) {
+    if (ticket_has_failed(ticket))
+        ticket_answer(ticket);
+    else
+        ticket_store(ticket, ticket->op.verb, fetched);
+}
+
 // Reads do not wait in a session's line: they show what has been committed.
 static void fetch_if(bool accepted, struct ticket *ticket, enum store_verb verb,
                      void (*write)(struct ticket *)) {
     ticket->work = write;
-    if (accepted)
-        ticket_store(ticket, verb, fetched);
-    else
-        ticket_answer(ticket);
+    ticket->op.verb = verb;
+    await_if(accepted, ticket, fetch);
 }
 
 void service_get(struct service *service, const char *owner, const char *id, struct reply_to to) {
@@ -426,13 +443,18 @@ static void image_prepared(struct ticket *image) {
         batcher_submit(image, &image->account->image_turn, image_detected);
 }
 
+static void start_image(struct ticket *image) {
+    if (ticket_has_failed(image) || !check_options(image, image->changes, OPTIONS_IMAGE) ||
+        !batcher_admit(image, &image->source) || !batcher_prepare(image, image_prepared))
+        ticket_answer(image);
+}
+
 void service_segment(struct service *service, const char *owner, const struct image_source *image,
                      const json_t *changes, struct reply_to to) {
     struct ticket *ticket = ticket_create(service, TICKET_IMAGE, to);
     if (!ticket)
         return;
     set_key(ticket, owner, "");
-    if (!(check_open(ticket) && check_options(ticket, changes, OPTIONS_IMAGE) &&
-          batcher_admit(ticket, image) && batcher_prepare(ticket, image_prepared)))
-        ticket_answer(ticket);
+    ticket->source = *image;
+    await_if(check_open(ticket) && copy_changes(ticket, changes, false), ticket, start_image);
 }

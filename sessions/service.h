@@ -24,6 +24,12 @@ enum {
     SERVICE_MAX_ENDED = 32,        // ended tracks that a session remembers
     SERVICE_RETRY_FRAMES = 8,      // how many of a session's last frames can be sent again
     SERVICE_GENERATED_TTL_S = 300, // the default ttl_s of a session with a generated id
+
+    // Of what one owner teaches.
+    SERVICE_MAX_LABEL = 64,    // bytes
+    SERVICE_MAX_LABELS = 1000, // forgotten ones count, since they keep their ids
+    SERVICE_MAX_EXAMPLES = 256,
+    SERVICE_MAX_CLASS_EXAMPLES = 32,
 };
 
 // The highest frame number and time: the last integer that every JSON reader holds exactly.
@@ -209,3 +215,27 @@ void service_frame(struct service *service, const char *owner, const char *id,
 // Segments one image, with no session. `changes` may hold classes, min_score, size and mask.
 void service_segment(struct service *service, const char *owner, const struct image_source *image,
                      const json_t *changes, struct reply_to to);
+
+// Answers with {classes: [{class_id, label}]}; a taught class also has a number of `examples`.
+void service_classes(struct service *service, const char *owner, struct reply_to to);
+
+// A track of a session, or else a box in an image.
+struct example_request {
+    const char *session;
+    int64_t track_id;
+    struct image_source image;
+    double box[4]; // x, y, width and height in pixels
+};
+
+// Adds an example to a class, which may be new. Answers, once the class is in force, with
+// {class_id, label, example_id, examples}.
+void service_teach(struct service *service, const char *owner, const char *label,
+                   const struct example_request *example, struct reply_to to);
+
+// Answers with a taught class's examples, as a set in COCO's format that holds its pictures.
+void service_examples(struct service *service, const char *owner, const char *label,
+                      struct reply_to to);
+
+// Deletes one example of a taught class, or with an id of 0 all of them.
+void service_forget(struct service *service, const char *owner, const char *label, int example_id,
+                    struct reply_to to);

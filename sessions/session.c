@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "sessions/announce.h"
 #include "sessions/batcher.h"
+#include "sessions/curator.h"
 #include "sessions/lock.h"
 #include "sessions/preview.h"
 
@@ -49,8 +50,8 @@ static void loaded(void *context) {
     session->absence = load->status;
     session->record = load->record;
     if (exists(session))
-        state_decode(&session->state, load->state.data, load->state.size, session->service->model,
-                     &session->absence);
+        state_decode(&session->state, load->state.data, load->state.size,
+                     curator_model(session->service, session->key.owner), &session->absence);
     if (load->status.code != STATUS_EXPIRED)
         store_op_fini(load);
     session->busy = false;
@@ -143,7 +144,7 @@ static void commit_frame(struct ticket *frame) {
 // On a worker.
 static void track(struct ticket *frame) {
     const struct state *state = &frame->session->state;
-    const struct engine_info *model = frame->service->model;
+    const struct engine_info *model = frame->model;
     struct state *next = &frame->next;
     struct reply *reply = &frame->reply;
     *next = (struct state){.options = state->options, .order = state->order};
@@ -157,7 +158,7 @@ static void track(struct ticket *frame) {
         batcher_write_reply(frame);
     if (!ticket_has_failed(frame))
         thumbnails_cut(&frame->cuts, frame->session->record.epoch, &frame->input, &reply->result,
-                       &next->tracks);
+                       &next->tracks, model->is_teachable);
 }
 
 // The caller has put the reason in the reply's status.

@@ -8,14 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/macros.h"
+#include "sessions/specimen.h"
 
 enum { QUALITY = 80, LONGEST_GAP_FRAMES = 64 };
 
 struct thumbnail {
     int64_t epoch, track_id;
     double merit;
-    struct buffer jpeg;
+    struct buffer jpeg, scene;
     TAILQ_ENTRY(thumbnail) link;
 };
 
@@ -28,6 +28,7 @@ static int by_track(const void *first, const void *second) {
 
 static void destroy(struct thumbnail *thumbnail) {
     buffer_fini(&thumbnail->jpeg);
+    buffer_fini(&thumbnail->scene);
     free(thumbnail);
 }
 
@@ -40,13 +41,13 @@ static void put(struct thumbnails *thumbnails, struct thumbnail *thumbnail) {
         return;
     }
     TAILQ_INSERT_TAIL(&thumbnails->by_age, thumbnail, link);
-    thumbnails->bytes += sizeof *thumbnail + thumbnail->jpeg.capacity;
+    thumbnails->bytes += sizeof *thumbnail + thumbnail->jpeg.capacity + thumbnail->scene.capacity;
 }
 
 static struct thumbnail *take(struct thumbnails *thumbnails, struct thumbnail *thumbnail) {
     tdelete(thumbnail, &thumbnails->by_track, by_track);
     TAILQ_REMOVE(&thumbnails->by_age, thumbnail, link);
-    thumbnails->bytes -= sizeof *thumbnail + thumbnail->jpeg.capacity;
+    thumbnails->bytes -= sizeof *thumbnail + thumbnail->jpeg.capacity + thumbnail->scene.capacity;
     return thumbnail;
 }
 
@@ -77,18 +78,26 @@ static bool picture(const struct image *image, const struct result *result, cons
     // In the frame's own proportions, and with no more pixels than either picture has.
     double scale =
         fmin(fmin(1, fmax(across, down)), THUMBNAIL_MAX_SIDE / fmax(width / across, height / down));
-    struct image part = {0}, small = {0};
-    bool ok = image_init(&part, width, height, status) &&
-              image_init(&small, MAX((int)lround(width / across * scale), 1),
+    struct image small = {0};
+    bool ok = image_init(&small, MAX((int)lround(width / across * scale), 1),
                          MAX((int)lround(height / down * scale), 1), status);
-    for (ptrdiff_t y = 0; ok && y < height; y++)
-        memcpy(part.pixels + y * width * 3, image->pixels + ((top + y) * image->width + left) * 3,
-               (size_t)width * 3);
-    ok = ok && image_resize(&part, &small, status) &&
+    ok = ok && image_cut(image, (int[]){left, top, width, height}, &small, status) &&
          image_encode_jpeg(&small, QUALITY, jpeg, status);
-    image_fini(&part);
     image_fini(&small);
     return ok;
+}
+
+static void cut_scene(const struct image *image, const struct result *result, const int box[4],
+                      struct buffer *scene) {
+    float width = (float)result->width, height = (float)result->height;
+    struct box fractions = {(float)box[0] / width, (float)box[1] / height,
+                            (float)(box[0] + box[2]) / width, (float)(box[1] + box[3]) / height};
+    struct specimen specimen = {0};
+    struct status ignored;
+    if (!specimen_cut(&specimen, image, result->width, result->height, fractions, &ignored) ||
+        !specimen_encode(&specimen, scene, &ignored))
+        buffer_fini(scene);
+    specimen_fini(&specimen);
 }
 
 static bool is_due(int64_t frames) {
@@ -96,7 +105,7 @@ static bool is_due(int64_t frames) {
 }
 
 void thumbnails_cut(struct thumbnails *cuts, int64_t epoch, const struct image *image,
-                    const struct result *result, const struct tracks *tracks) {
+                    const struct result *result, const struct tracks *tracks, bool with_scenes) {
     const struct track *track = tracks->items;
     for (int i = 0; i < result->instance_count; i++) {
         const struct result_instance *instance = &result->instances[i];
@@ -108,6 +117,8 @@ void thumbnails_cut(struct thumbnails *cuts, int64_t epoch, const struct image *
         *cut = (struct thumbnail){.epoch = epoch,
                                   .track_id = instance->track_id,
                                   .merit = instance->score * sqrt((double)instance->area)};
+        if (with_scenes)
+            cut_scene(image, result, instance->box, &cut->scene);
         struct status ignored;
         if (picture(image, result, instance->box, &cut->jpeg, &ignored))
             put(cuts, cut);
@@ -146,6 +157,12 @@ const struct buffer *thumbnails_find(struct thumbnails *thumbnails, int64_t epoc
                                      int64_t track_id) {
     const struct thumbnail *found = find(thumbnails, epoch, track_id);
     return found ? &found->jpeg : NULL;
+}
+
+const struct buffer *thumbnails_find_scene(struct thumbnails *thumbnails, int64_t epoch,
+                                           int64_t track_id) {
+    const struct thumbnail *found = find(thumbnails, epoch, track_id);
+    return found && found->scene.size > 0 ? &found->scene : NULL;
 }
 
 void thumbnails_forget(struct thumbnails *thumbnails, int64_t epoch) {

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "sessions/lock.h"
+#include "sessions/teaching.h"
 
 enum { RANK_URGENT, RANK_ORDINARY };
 
@@ -46,11 +47,28 @@ struct ticket *ticket_create(struct service *service, enum ticket_kind kind, str
         return NULL;
     }
     ticket->service = service;
+    ticket->model = service->model;
     ticket->kind = kind;
     ticket->to = to;
     ticket->arrived_ms = clock_steady_ms();
     service->unanswered++;
     return ticket;
+}
+
+void ticket_update_model(struct ticket *ticket) {
+    struct catalog *latest = catalog_hold(ticket->account ? ticket->account->catalog : NULL);
+    catalog_let_go(ticket->catalog);
+    ticket->catalog = latest;
+    ticket->model = latest ? &latest->model : ticket->service->model;
+}
+
+bool ticket_decode_loaded(struct ticket *ticket) {
+    const struct buffer *bytes = &ticket->op.state;
+    struct status status;
+    if (state_decode(&ticket->next, bytes->data, bytes->size, ticket->model, &status))
+        return true;
+    ticket_fail_store(ticket, &status);
+    return false;
 }
 
 bool ticket_reserve(struct ticket *ticket, size_t bytes) {
@@ -77,6 +95,7 @@ void ticket_run_work(void *context, void *const *tickets, int count) {
 
 void ticket_work(struct ticket *ticket, bool urgent, void (*work)(struct ticket *),
                  void (*then)(struct ticket *)) {
+    ticket_update_model(ticket);
     ticket->work = work;
     ticket->then = then;
     ticket->task = (struct task){
@@ -196,6 +215,10 @@ static void deliver(void *subject) {
     inquiry_fini(&ticket->inquiry);
     engine_job_fini(&ticket->job);
     thumbnails_fini(&ticket->cuts);
+    catalog_let_go(ticket->catalog);
+    if (ticket->plan)
+        specimen_fini(&ticket->plan->specimen);
+    free(ticket->plan);
 
     if (ticket->kind == TICKET_FRAME)
         statistics_count_frame(&service->statistics, &ticket->reply);

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "sessions/account.h"
+#include "sessions/catalog.h"
 #include "sessions/recall.h"
+#include "sessions/records.h"
 #include "sessions/state.h"
 #include "sessions/thumbnails.h"
 #include "sessions/upkeep.h"
@@ -31,6 +33,8 @@ struct service {
     LIST_HEAD(, service_lock) locks;
     LIST_HEAD(, viewer) viewers;
     struct thumbnails thumbnails;
+    struct notice_listener record_listener, picture_listeners[2];
+    struct ticket_list asking; // for the picture of a track, of other replicas
 
     struct statistics statistics;
     size_t bytes_in_flight;
@@ -65,6 +69,11 @@ struct ticket {
     struct reply reply;
     size_t charge; // its share of the bytes in flight
 
+    struct account *account;         // its owner's; NULL before batcher_admit or curator_await
+    struct catalog *catalog;         // held; NULL until the account has one
+    const struct engine_info *model; // the catalog's, or else the service's
+    bool afresh;                     // see curator_await
+
     struct task task;
     void (*work)(struct ticket *ticket); // on the pool
     void (*then)(struct ticket *ticket); // on the loop, after the pool, the engine or the store
@@ -72,13 +81,12 @@ struct ticket {
 
     struct session *session;
     TAILQ_ENTRY(ticket) link; // in the session's line, or among its held frames
-    int64_t track_id;         // of a thumbnail that is asked for
+    int64_t track_id;         // of a thumbnail that is asked for, or a track that is named
     json_t *changes;          // of a PUT
     struct buffer imported;   // of a PUT that replaces the session: a state
     struct state next;        // what the session becomes if the commit succeeds
 
     // Of a frame or an image.
-    struct account *account; // its owner's; NULL before batcher_admit
     size_t account_charge;
     enum frame_stage stage;
     struct image_source source;
@@ -99,6 +107,15 @@ struct ticket {
     double arrived_ms; // on the steady clock
     struct result_timing timing;
     struct thumbnails cuts; // kept if the commit succeeds
+
+    // Of teaching.
+    struct lesson_plan *plan;
+    struct specimen *studied; // the last that batcher_study was given
+    struct study_hall *hall;  // while that is under way
+    struct naming {
+        int64_t epoch;
+        int class_id;
+    } naming; // of a PUT with a track_id
 };
 
 // Answers with STATUS_NO_MEMORY at once, and returns NULL, if there is no memory.
@@ -107,6 +124,12 @@ struct ticket *ticket_create(struct service *service, enum ticket_kind kind, str
 static inline bool ticket_has_failed(const struct ticket *ticket) {
     return ticket->reply.status.code != STATUS_OK;
 }
+
+// Takes up the owner's latest catalog. ticket_work does so too. Not for a ticket that is away.
+void ticket_update_model(struct ticket *ticket);
+
+// Reads what STORE_LOAD found into ticket->next, or fails the ticket. Safe on a worker.
+bool ticket_decode_loaded(struct ticket *ticket);
 
 // Adds to the ticket's bytes in flight, or fails it.
 bool ticket_reserve(struct ticket *ticket, size_t bytes);

@@ -1,8 +1,11 @@
 #include "sessions/tracks.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "sessions/catalog.h"
 
 // A track that was seen in the last frame survives this long a gap, however short lost_ms is.
 static const double FRAME_GAP_MS = 1000;
@@ -26,6 +29,10 @@ static const float SCORE_MIN_SHARE = 0.05f; // so that it moves even if the cloc
 
 // A label changes only for one with this many times its votes, so two close ones do not take turns.
 static const float VOTE_MAJORITY = 1.25f;
+
+// The first sure sighting of a taught class leaves the earlier labels this much of a vote. A name
+// that a user gives holds for about a minute against every sighting.
+static const float OVERRULED_WEIGHT = 0.25f, NAMED_WEIGHT = 1e4f;
 
 void tracks_fini(struct tracks *tracks) {
     free(tracks->items);
@@ -136,6 +143,10 @@ bool track_keep_wanted(struct track *track, const struct options *options,
                        const struct engine_info *model) {
     for (int i = 0; i < TRACK_VOTES; i++) {
         int index = class_find(model, track->votes[i].class_id);
+        if (class_is_forgotten(model, index) && track->votes[i].weight > 0) {
+            track->votes[i] = (struct track_vote){ENGINE_UNKNOWN, FLT_MIN};
+            index = ENGINE_UNKNOWN;
+        }
         if (class_at(model, index)->id != track->votes[i].class_id || !options_want(options, index))
             track->votes[i].weight = 0;
     }
@@ -162,6 +173,26 @@ static void vote(struct track *track, int32_t class_id, float score,
     }
     own->weight += alike ? 1 : fmaxf(score, 1e-6f);
     elect(track, options);
+}
+
+void tracks_name(struct tracks *tracks, int64_t id, int32_t class_id,
+                 const struct options *options) {
+    int index = tracks_find(tracks, id);
+    if (index < 0)
+        return;
+    struct track *track = &tracks->items[index];
+    for (int i = 0; i < TRACK_VOTES; i++)
+        track->votes[i].weight = MIN(track->votes[i].weight, OVERRULED_WEIGHT);
+    vote(track, class_id, NAMED_WEIGHT, options);
+}
+
+static void overrule(struct track *track, int32_t class_id, const struct engine_info *model) {
+    for (int i = 0; i < TRACK_VOTES; i++)
+        if (track->votes[i].class_id == class_id && track->votes[i].weight > 0)
+            return;
+    for (int i = 0; i < TRACK_VOTES; i++)
+        if (!class_is_taught(model, track->votes[i].class_id))
+            track->votes[i].weight = MIN(track->votes[i].weight, OVERRULED_WEIGHT);
 }
 
 static void remember_look(struct track *track, const struct sighting *sighting) {
@@ -250,7 +281,10 @@ void track_see(struct track *track, const struct sighting *sighting, int64_t fra
         motion_init(&track->motion, instance->box);
     else
         motion_update(&track->motion, track->unseen_ms, instance->box, instance->score);
-    vote(track, class_at(model, instance->class_index)->id, instance->score, options);
+    int class_id = class_at(model, instance->class_index)->id;
+    if (class_is_taught(model, class_id) && instance->score >= model->min_score)
+        overrule(track, class_id, model);
+    vote(track, class_id, instance->score, options);
     if (options->preset == PRESET_PAPER)
         track->score = instance->score;
     else
@@ -262,7 +296,8 @@ void track_see(struct track *track, const struct sighting *sighting, int64_t fra
         remember_look(track, sighting);
     if (options->tracker != TRACKER_ROVIS)
         track->has_query = false;
-    else if (instance->class_index != ENGINE_UNKNOWN && (confident || !track->has_query))
+    else if (instance->class_index != ENGINE_UNKNOWN && !instance->by_look &&
+             (confident || !track->has_query))
         remember_query(track, instance->query);
 
     track_carry(track, instance, frame);

@@ -3,7 +3,7 @@
 // label is a vote of its sightings. Plain data: safe on any thread.
 #pragma once
 
-#include "sessions/footprint.h"
+#include "engine/footprint.h"
 #include "sessions/motion.h"
 #include "sessions/order.h"
 #include "sessions/palette.h"
@@ -76,6 +76,10 @@ void tracks_end(struct tracks *tracks, int index);
 
 // The index of the track with this id, or -1.
 int tracks_find(const struct tracks *tracks, int64_t id);
+
+// Gives the track with this id, if there is one, a class on a user's word.
+void tracks_name(struct tracks *tracks, int64_t id, int32_t class_id,
+                 const struct options *options);
 
 // Whether it is too late to look for the track in the frame that `step` leads to.
 bool track_is_overdue(const struct track *track, struct order_step step,

@@ -2,7 +2,7 @@
 // give way to the known objects. Safe on any thread.
 #pragma once
 
-#include "sessions/footprint.h"
+#include "engine/footprint.h"
 #include "sessions/options.h"
 
 // Changes a job for a single image or a session's frame, if the options ask for unknown objects.

@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+bool course_goes_on(const struct classroom *classroom, struct status *status) {
+    return !*classroom->config->stop || FAIL(status, STATUS_UNAVAILABLE, "stopped");
+}
+
 bool course_side_by_side(int64_t count,
                          bool (*work)(void *context, int64_t index, struct status *status),
                          void *context, struct status *status) {

@@ -24,6 +24,8 @@ struct course {
     bool takes_videos;
     size_t state_bytes; // zeroed at first
 
+    // A course that needs no gradients has only some of these, and no `step`.
+
     // Creates the weights that the adapter lacks.
     bool (*begin)(void *state, struct classroom *classroom, struct status *status);
     // Returns a gradient for each of the adapter's tensors, as adamw_step takes them, or NULL.
@@ -36,7 +38,10 @@ struct course {
     bool (*calibrate)(struct classroom *classroom, struct engine *engine, struct status *status);
 };
 
-extern const struct course mask_course, track_course, unknown_course;
+extern const struct course mask_course, track_course, unknown_course, looks_course, classes_course;
+
+// For a course without steps, and so without checkpoints: fails once the run is told to stop.
+bool course_goes_on(const struct classroom *classroom, struct status *status);
 
 // Does `work` for each index below `count`, one to a thread, until one fails.
 bool course_side_by_side(int64_t count,

@@ -27,7 +27,9 @@ static const struct {
     const struct course *course;
 } parts[] = {[TRAIN_MASKS] = {"masks", &mask_course},
              [TRAIN_TRACKS] = {"tracks", &track_course},
-             [TRAIN_UNKNOWN] = {"unknown", &unknown_course}};
+             [TRAIN_UNKNOWN] = {"unknown", &unknown_course},
+             [TRAIN_LOOKS] = {"looks", &looks_course},
+             [TRAIN_CLASSES] = {"classes", &classes_course}};
 
 // The independent sequences that stem from the seed.
 enum stream { STREAM_WEIGHTS, STREAM_EXAMPLES, STREAM_STEPS };
@@ -74,7 +76,7 @@ static bool check_images(const struct trainer *trainer, struct status *status) {
         FAIL(status, STATUS_UNSUPPORTED, "--learn %s takes images in COCO's format, and not videos",
              parts[config->part].name);
     for (int i = 0; ok && i < config->set->image_count; i++)
-        ok = check_image(config->set->images[i].path, status);
+        ok = config->set->images[i].bytes.data || check_image(config->set->images[i].path, status);
     for (int i = 0; ok && i < config->videos->video_count; i++)
         for (int frame = 0; ok && frame < config->videos->videos[i].frame_count; frame++)
             ok = check_image(config->videos->videos[i].paths[frame], status);
@@ -117,7 +119,7 @@ static bool write_recipe(struct trainer *trainer, struct status *status) {
         images += config->videos->videos[i].frame_count;
         objects += config->videos->videos[i].truth.mark_count;
     }
-    char heads[TENSORS_HASH_SIZE] = "", own[80] = "";
+    char heads[TENSORS_HASH_SIZE] = "", own[80] = "", steps[128] = "";
     if (model->adapter.count > 0 && !tensors_hash(&model->adapter, heads))
         return FAIL_MEMORY(status);
     if (config->part == TRAIN_TRACKS)
@@ -125,11 +127,14 @@ static bool write_recipe(struct trainer *trainer, struct status *status) {
                  config->false_negatives, config->false_positives);
     if (config->part == TRAIN_UNKNOWN)
         snprintf(own, sizeof own, " with parts %u", config->unknown_parts);
+    if (trainer->course->step)
+        snprintf(steps, sizeof steps,
+                 "--steps %" PRId64 " --batch %d --size %d --learning-rate %g ", config->steps,
+                 config->batch, config->side, peak_rate(trainer));
     snprintf(trainer->recipe, sizeof trainer->recipe,
-             "--steps %" PRId64 " --batch %d --size %d --learning-rate %g --seed %" PRIu64
-             " --learn %s%s on %" PRId64 " images with %" PRId64 " objects, base %s%s%s",
-             config->steps, config->batch, config->side, peak_rate(trainer), config->seed,
-             parts[config->part].name, own, images, objects, model->base_hash,
+             "%s--seed %" PRIu64 " --learn %s%s on %" PRId64 " images with %" PRId64
+             " objects, base %s%s%s",
+             steps, config->seed, parts[config->part].name, own, images, objects, model->base_hash,
              heads[0] ? ", heads " : "", heads);
     return true;
 }
@@ -151,6 +156,15 @@ static bool check_base(const struct trainer *trainer, struct status *status) {
                 family->model_type, parts[trainer->config->part].name);
 }
 
+static bool begin(struct trainer *trainer, struct status *status) {
+    const struct course *course = trainer->course;
+    return ((trainer->state = calloc(1, course->state_bytes)) || FAIL_MEMORY(status)) &&
+           course->begin(trainer->state, &trainer->classroom, status) &&
+           (!course->step ||
+            (adamw_init(&trainer->adamw, &trainer->classroom.model.adapter, status) &&
+             resume_if_stopped(trainer, status)));
+}
+
 static bool prepare(struct trainer *trainer, struct status *status) {
     const struct engine_config *engine = &trainer->config->engine;
     struct classroom *classroom = &trainer->classroom;
@@ -164,11 +178,7 @@ static bool prepare(struct trainer *trainer, struct status *status) {
            model_set_precision(model, engine->precision, status) &&
            (from_scratch || start_from(model, engine->adapter_path, status)) &&
            write_recipe(trainer, status) && (classroom->cpu = cpu_create(status)) &&
-           hold_back(classroom, status) &&
-           ((trainer->state = calloc(1, trainer->course->state_bytes)) || FAIL_MEMORY(status)) &&
-           trainer->course->begin(trainer->state, classroom, status) &&
-           adamw_init(&trainer->adamw, &model->adapter, status) &&
-           resume_if_stopped(trainer, status);
+           hold_back(classroom, status) && (!trainer->course->begin || begin(trainer, status));
 }
 
 static bool take_step(struct trainer *trainer, struct status *status) {
@@ -242,7 +252,8 @@ static bool save(struct trainer *trainer, struct status *status) {
 bool train_adapter(const struct train_config *config, struct status *status) {
     struct trainer trainer = {.config = config, .course = parts[config->part].course};
     omp_set_num_threads(config->engine.threads);
-    bool ok = prepare(&trainer, status) && take_all_steps(&trainer, status);
+    bool ok =
+        prepare(&trainer, status) && (!trainer.course->step || take_all_steps(&trainer, status));
     if (trainer.state)
         trainer.course->end(trainer.state);
     free(trainer.state);

@@ -10,7 +10,8 @@
 
 enum { TRAIN_MAX_BATCH = 32 };
 
-enum train_part { TRAIN_MASKS, TRAIN_TRACKS, TRAIN_UNKNOWN }; // as --learn lists them
+// As --learn lists them.
+enum train_part { TRAIN_MASKS, TRAIN_TRACKS, TRAIN_UNKNOWN, TRAIN_LOOKS, TRAIN_CLASSES };
 
 struct train_config {
     enum train_part part;

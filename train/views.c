@@ -26,8 +26,9 @@ struct views {
 bool labelled_image_load(const struct coco_image *labels, struct image *image,
                          struct status *status) {
     struct buffer file = {0};
-    bool ok = file_read(labels->path, (size_t)1 << 30, &file, status) &&
-              (image_decode(file.data, file.size, INT32_MAX, image, status) ||
+    const struct buffer *bytes = labels->bytes.data ? &labels->bytes : &file;
+    bool ok = (bytes->data || file_read(labels->path, (size_t)1 << 30, &file, status)) &&
+              (image_decode(bytes->data, bytes->size, INT32_MAX, image, status) ||
                FAIL_AT(status, "%s", labels->path));
     buffer_fini(&file);
     if (!ok || (image->width == labels->width && image->height == labels->height))

@@ -47,7 +47,7 @@ static struct node *attend_to_self(const struct scope *layer, int heads, struct 
 }
 
 void detr_encode(const struct scope *base, const struct detr_config *config, struct node *image,
-                 struct node *features[FEATURE_COUNT], struct node **earlier, int room) {
+                 struct node *features[FEATURE_ALL], struct node **earlier, int room) {
     struct node *pixels = transformer_pixels(base->graph, image), *stages[RESNET_STAGES];
     struct scope backbone = scope_enter(base, "model.backbone.conv_encoder.model");
     resnet_build(&backbone, pixels, stages);
@@ -66,6 +66,7 @@ void detr_encode(const struct scope *base, const struct detr_config *config, str
     features[FEATURE_STRIDE_4] = stages[0];
     features[FEATURE_STRIDE_8] = stages[1];
     features[FEATURE_STRIDE_16] = stages[2];
+    features[FEATURE_STRIDE_32] = stages[3];
     features[FEATURE_MEMORY] = x;
 }
 

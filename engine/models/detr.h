@@ -19,7 +19,9 @@ enum feature {
     FEATURE_STRIDE_8,
     FEATURE_STRIDE_16,
     FEATURE_MEMORY,
-    FEATURE_COUNT
+    FEATURE_COUNT,
+    FEATURE_STRIDE_32 = FEATURE_COUNT, // only teaching reads it
+    FEATURE_ALL
 };
 
 // One row for each query, all in fp32.
@@ -46,7 +48,7 @@ bool detr_config_parse(struct detr_config *config, json_t *json, struct status *
 // `image` is RGB bytes. `earlier` gets the outputs of the encoder's layers before its last, the
 // latest first, as far as there is room.
 void detr_encode(const struct scope *base, const struct detr_config *config, struct node *image,
-                 struct node *features[FEATURE_COUNT], struct node **earlier, int room);
+                 struct node *features[FEATURE_ALL], struct node **earlier, int room);
 struct detr_outputs detr_decode(const struct scope *base, const struct detr_config *config,
                                 struct node *memory);
 // Takes any tokens through the decoder's layers from `first_layer` on.

@@ -7,6 +7,7 @@
 
 #include "engine/models/detr_tracks.h"
 #include "engine/models/proposals.h"
+#include "engine/models/search.h"
 
 static const float COPIED_SCORE = 0.7f; // of a box, from which on no proposal may copy it
 
@@ -55,7 +56,7 @@ static bool take_adapter(struct model *model, struct status *status) {
 
 // The base's encoder. `unknown` gets what the network for unknown objects reads, if it has `parts`.
 static void see(struct model *model, struct graph *graph, struct node *image,
-                struct node *features[FEATURE_COUNT], unsigned parts,
+                struct node *features[FEATURE_ALL], unsigned parts,
                 struct node *unknown[UNKNOWN_INPUT_COUNT]) {
     const struct detr *detr = model->own;
     struct scope base = model_base_scope(model, graph);
@@ -80,7 +81,7 @@ static void output_maps(const struct scope *adapter, struct node *const features
 static void encode(struct model *model, struct graph *graph, struct node *image,
                    bool for_training) {
     struct scope adapter = model_adapter_scope(model, graph, NULL);
-    struct node *features[FEATURE_COUNT], *unused[UNKNOWN_INPUT_COUNT];
+    struct node *features[FEATURE_ALL], *unused[UNKNOWN_INPUT_COUNT];
     see(model, graph, image, features, 0, unused);
     if (for_training)
         graph_output_all(graph, PORT_FEATURES, features, FEATURE_COUNT);
@@ -88,20 +89,39 @@ static void encode(struct model *model, struct graph *graph, struct node *image,
         output_maps(&adapter, features);
 }
 
-static void encode_unknown(struct model *model, struct graph *graph, struct node *image) {
+static const enum feature feature_of_level[LOOK_LEVELS] = {FEATURE_STRIDE_16, FEATURE_STRIDE_32};
+
+static void encode_unknown(struct model *model, struct graph *graph, struct node *image,
+                           bool looks) {
     struct scope adapter = model_adapter_scope(model, graph, NULL);
-    struct node *features[FEATURE_COUNT], *inputs[UNKNOWN_INPUT_COUNT];
+    struct node *features[FEATURE_ALL], *inputs[UNKNOWN_INPUT_COUNT];
     unsigned parts = unknown_parts_in(&model->adapter);
     see(model, graph, image, features, parts, inputs);
     output_maps(&adapter, features);
     graph_output(graph, PORT_ANSWERS, unknown_build(&adapter, parts, inputs).answers);
+    for (int level = 0; looks && level < LOOK_LEVELS; level++)
+        graph_output(graph, PORT_LOOKS + level,
+                     teachable_map(&adapter, level, features[feature_of_level[level]]));
+}
+
+struct graph *detr_look_inputs_graph(struct model *model, int side) {
+    struct graph *graph = graph_create(model->type);
+    if (!graph)
+        return NULL;
+    struct node *features[FEATURE_ALL], *unused[UNKNOWN_INPUT_COUNT];
+    see(model, graph, model_image_input(graph, side, side), features, 0, unused);
+    for (int level = 0; level < LOOK_LEVELS; level++) {
+        struct node *x = teachable_input(graph, features[feature_of_level[level]]);
+        graph_output(graph, PORT_LOOKS + level, graph_cast(graph, x, TYPE_F32));
+    }
+    return graph;
 }
 
 struct graph *detr_unknown_inputs_graph(struct model *model, int side, unsigned parts) {
     struct graph *graph = graph_create(model->type);
     if (!graph)
         return NULL;
-    struct node *features[FEATURE_COUNT], *inputs[UNKNOWN_INPUT_COUNT];
+    struct node *features[FEATURE_ALL], *inputs[UNKNOWN_INPUT_COUNT];
     see(model, graph, model_image_input(graph, side, side), features, parts, inputs);
     for (int i = 0; i < UNKNOWN_INPUT_COUNT; i++)
         if (inputs[i])
@@ -206,10 +226,50 @@ static int choose(const struct model *model, const struct engine_job *job, void 
                                 : count;
 }
 
+static int search(const struct model *model, const struct graph *encode,
+                  const struct engine_job *job, void *const *ports, const struct sought *sought,
+                  int sought_count, struct detection *found) {
+    struct look_map maps[LOOK_LEVELS];
+    struct map_sums sums[LOOK_LEVELS];
+    struct detection *known = calloc(model->config.queries, sizeof *known);
+    int count = known ? 0 : -1;
+    for (int level = 0; level < LOOK_LEVELS; level++) {
+        struct shape shape = graph_port(encode, PORT_LOOKS + level)->shape;
+        maps[level] =
+            (struct look_map){shape.width, shape.height, shape.channels, ports[PORT_LOOKS + level]};
+        count = map_sums_init(&sums[level], &maps[level]) ? count : -1;
+    }
+    if (count == 0 && job->sitting) {
+        study_make(job->study, sums, job->sitting);
+        job->study->boxed =
+            search_is_boxed(known, detect(model, job, ports, known), job->sitting->object);
+    } else if (count == 0) {
+        struct search search = {.fine = &maps[LOOK_FINE],
+                                .sums = sums,
+                                .answers = ports[PORT_ANSWERS],
+                                .image_width = job->image->width,
+                                .image_height = job->image->height,
+                                .known = known,
+                                .known_count = detect(model, job, ports, known),
+                                .least_score = job->min_score};
+        count = search_classes(&search, sought, sought_count, found);
+    }
+    for (int level = 0; level < LOOK_LEVELS; level++)
+        map_sums_fini(&sums[level]);
+    free(known);
+    return count;
+}
+
 static void finish(const struct model *model, const struct detection *detection, float quality,
                    struct instance *instance) {
     const struct detr *detr = model->own;
     memcpy(instance->cues, detection->cues, sizeof instance->cues);
+    if (detection->by_look) {
+        instance->score = search_score(detection, quality);
+        if (detection->on_top) // the logits are the job's own
+            taught_put_on_top((float *)instance->mask.logits, &instance->mask, instance->box);
+        return;
+    }
     scores_add_mask_cues(instance->cues, instance->mask.logits, quality);
     bool unknown = instance->class_index == ENGINE_UNKNOWN;
     if (unknown)
@@ -232,6 +292,7 @@ const struct family detr_family = {
     .follow = follow,
     .guide = guide,
     .encode_unknown = encode_unknown,
+    .search = search,
     .choose = choose,
     .finish = finish,
 };

@@ -27,6 +27,7 @@ enum {
     PORT_ANSWERS,        // see struct unknown_outputs
     PORT_UNKNOWN_INPUTS, // for training, one for each enum unknown_input
     PORT_UNKNOWN_END = PORT_UNKNOWN_INPUTS + UNKNOWN_INPUT_COUNT,
+    PORT_LOOKS = PORT_UNKNOWN_END, // a map for each enum look_level
 };
 
 extern const struct family detr_family;
@@ -34,3 +35,5 @@ extern const struct family detr_family;
 // From a square image to what the network for unknown objects reads, if it has `parts`. NULL when
 // out of memory.
 struct graph *detr_unknown_inputs_graph(struct model *model, int side, unsigned parts);
+// Likewise to what each level's whitening reads, at PORT_LOOKS.
+struct graph *detr_look_inputs_graph(struct model *model, int side);

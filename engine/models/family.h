@@ -39,6 +39,8 @@ struct detection {
     int query;   // its row, or -1 for an unknown object
     int adopter; // the track, from 1, that takes this static query's answer for its own; or 0
     int class_index;
+    bool by_look; // see struct instance; its cues are then those of search.h
+    bool on_top;  // of one found by its look: it lies on a much larger known object
     float probability;
     struct box box, window; // in fractions of the image; its mask will cover the window
     float cues[ENGINE_CUE_COUNT];
@@ -63,8 +65,14 @@ struct family {
     void (*describe)(struct model *model, struct graph *graph, const struct graph *encode,
                      int count, struct random *random);
 
-    // NULL, or an `encode` that also looks for unknown objects.
-    void (*encode_unknown)(struct model *model, struct graph *graph, struct node *image);
+    // NULL, or an `encode` that also looks for unknown objects, and with `looks` gives those too.
+    void (*encode_unknown)(struct model *model, struct graph *graph, struct node *image,
+                           bool looks);
+    // With that: fills in the job's study, or else lists what it finds of the sought classes.
+    // Returns their number, or -1 when out of memory.
+    int (*search)(const struct model *model, const struct graph *encode,
+                  const struct engine_job *job, void *const *ports, const struct sought *sought,
+                  int sought_count, struct detection *found);
 
     // NULL where `decode` takes the track queries. Else they have a fourth graph, which runs after
     // it, and after `guide` has pointed its inputs into one block. The caller frees that; it is

@@ -117,6 +117,7 @@ bool model_save_adapter(struct model *model, const char *path, struct status *st
 }
 
 void model_fini(struct model *model) {
+    teachable_fini(&model->teachable);
     tensors_fini(&model->adapter);
     tensors_fini(&model->base);
     free(model->classes);
@@ -183,10 +184,10 @@ struct graph *model_encode_graph(struct model *model, int width, int height, boo
     return graph;
 }
 
-struct graph *model_encode_unknown_graph(struct model *model, int width, int height) {
+struct graph *model_encode_unknown_graph(struct model *model, int width, int height, bool looks) {
     struct graph *graph = graph_create(model->type);
     if (graph)
-        model->family->encode_unknown(model, graph, model_image_input(graph, width, height));
+        model->family->encode_unknown(model, graph, model_image_input(graph, width, height), looks);
     return graph;
 }
 

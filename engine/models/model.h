@@ -6,6 +6,7 @@
 
 #include "engine/models/family.h"
 #include "engine/models/int8.h"
+#include "engine/models/teachable.h"
 
 struct model {
     const struct family *family;
@@ -18,6 +19,7 @@ struct model {
     bool has_track_queries;
     const float
         *unknown_query; // what `describe` gets with an unknown object; NULL if it finds none
+    struct teachable teachable; // zeroed unless an engine runs the model
 
     json_t *json;                 // config.json, which the labels point into
     struct engine_class *classes; // by rising id
@@ -48,12 +50,16 @@ const char *model_precision_name(const struct model *model);
 // Fills in the likeliest class from a row of PORT_CLASSES, and returns the probability of none.
 float model_classify(const struct model *model, const float *logits, struct detection *detection);
 
+static inline bool model_is_teachable(const struct model *model) {
+    return model->teachable.has_looks && model->unknown_query;
+}
+
 // Each graph is NULL when out of memory, and may have failed. family.h lists their ports.
 
 // For training, it stops before the first weight that is trained.
 struct graph *model_encode_graph(struct model *model, int width, int height, bool for_training);
-// The same for a frame whose unknown objects are wanted.
-struct graph *model_encode_unknown_graph(struct model *model, int width, int height);
+// The same for a frame whose unknown objects are wanted, and perhaps its looks too.
+struct graph *model_encode_unknown_graph(struct model *model, int width, int height, bool looks);
 // With room for `slots` track queries.
 struct graph *model_decode_graph(struct model *model, const struct graph *encode, int slots);
 // Only for a family that has one. With `random`, it creates the weights that the adapter lacks.

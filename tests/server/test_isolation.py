@@ -18,6 +18,8 @@ from mock_cameras import mjpeg, mock
 
 SECRET = "anns-own"  # her session, and all else that she names
 SESSION = "/v1/sessions/{id}"
+EXAMPLES = "/v1/classes/{label}/examples"
+TRACK = {"session": SECRET, "track_id": 1}
 MODEL = "/v2/models/visd"
 EXPORT = (ROOT / "tests/sessions/export_format_1.bin").read_bytes()
 
@@ -78,6 +80,10 @@ ROWS = {
     f"GET {SESSION}/events": WATCHED,
     f"GET {SESSION}/source": WATCHED,
     f"GET {SESSION}/ws": Row(Sight.HIDDEN, writes=True, for_token=True, status=(426,)),
+    f"POST {EXAMPLES}": Row(Sight.HIDDEN, True, arguments={"json": TRACK}, status=(201,)),
+    f"GET {EXAMPLES}": Row(Sight.HIDDEN),
+    f"DELETE {EXAMPLES}/{{example}}": Row(Sight.HIDDEN, writes=True, status=(204,)),
+    "DELETE /v1/classes/{label}": Row(Sight.HIDDEN, writes=True, status=(204,)),
     f"POST {SESSION}/token": Row(Sight.HIDDEN),
     f"POST {SESSION}/frames": Row(Sight.HIDDEN, True, True, {"data": person()}),
     f"POST {SESSION}/video": Row(Sight.HIDDEN, True, True, status=(400,)),
@@ -94,7 +100,7 @@ def ask(client: Daemon, route: str, **more: Any) -> requests.Response:
     """Asks about ann's things. A reply with no end is closed after its headers."""
     method, path = route.split()
     session = f"{SECRET}-camera" if path.endswith("/source") else SECRET
-    path = path.format(id=session, track=1, file="main.js")
+    path = path.format(id=session, track=1, file="main.js", label=SECRET, example=1)
     method = "HEAD" if path.endswith(("/events", "/preview")) else method
     return client.request(method, path, **ROWS[route].arguments, **more)
 
@@ -116,6 +122,7 @@ def daemon(blobs: Program, tmp_path: Path) -> Iterator[Daemon]:
         ann.create(f"{SECRET}-camera", source=f"http://{camera.address}", max_fps=1)
         ann.create(SECRET, zones=[{"name": SECRET, "points": [[0, 0], [1, 0], [1, 1]]}])
         ann.track(SECRET, person())
+        ok(ask(ann, f"POST {EXAMPLES}"), 201)
         ann.create(f"seq.{SECRET}")
         wait_for(lambda: ann.get(f"/v1/sessions/{SECRET}-camera/source").ok)
         yield daemon

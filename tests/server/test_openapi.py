@@ -66,7 +66,7 @@ class Tour:
 
     def ask(self, route: str, status: int = 200, session: str = "a", **arguments: Any) -> None:
         method, path = route.split()
-        path = path.format(id=session, track=1, file="main.js")
+        path = path.format(id=session, track=1, file="main.js", label="guard", example=1)
         response = self.daemon.request(method, path, **arguments)
         assert response.status_code == status, response.text
         check(route, response)
@@ -99,6 +99,13 @@ def test_every_reply_and_event_fits_its_schema(blobs: Program) -> None:
             tour.ask(f"PUT {SESSION}", json={"mask": mask})
             tour.ask(f"POST {SESSION}/frames", data=person(x))
             tour.ask("POST /v1/segment", data=person(), params={"mask": mask})
+        examples = "/v1/classes/{label}/examples"
+        tour.ask(f"POST {examples}", 201, json={"session": "a", "track_id": 1})
+        tour.ask(f"POST {examples}", 201, data=person(), params={"box": "16,16,32,48"})
+        tour.ask(f"GET {examples}")
+        tour.ask("GET /v1/classes")
+        tour.ask(f"DELETE {examples}/{{example}}", 204)
+        tour.ask("DELETE /v1/classes/{label}", 204)
         tour.ask(f"POST {SESSION}/frames", data=encode(draw()), params={"frame": 50})
         tour.ask(f"POST {SESSION}/frames", 409, data=person(), params={"frame": 9})
         tour.ask(f"POST {SESSION}/video", data=video)

@@ -395,3 +395,28 @@ def test_the_example_page(page: Page, blobs: Program) -> None:
             expect(page.locator("p")).to_have_text("People in view: 1")
             page.close()
         site.shutdown()
+
+
+def test_the_gallery_groups_unknown_tracks_and_names_them(page: Page, daemon: Daemon) -> None:
+    nuts = [((255, 0, 255), (x, 8, 16, 16)) for x in (8, 40)]
+    daemon.create("bench", unknown=True)
+    daemon.track("bench", encode(picture(*nuts, PARKED)))
+    page.goto(f"{daemon.url}/#/sessions/bench")
+    pictures = page.locator("#gallery li .strip button")
+    expect(pictures).to_have_count(2)
+    expect(page.locator("#gallery li")).to_have_count(1)
+
+    page.get_by_placeholder("What is this?").fill("car")
+    page.get_by_role("button", name="Teach").click()
+    expect(page.locator("#problem")).to_contain_text("model's own labels")
+    pictures.last.click()
+    page.get_by_placeholder("What is this?").fill(MARKUP)
+    page.get_by_role("button", name="Teach").click()
+    expect(page.locator("#taught li")).to_have_text(f"{MARKUP}1 example")
+    result = daemon.track("bench", encode(picture(*nuts, PARKED)))
+    assert sorted(i["label"] for i in result["instances"]) == [MARKUP, MARKUP, "car"]
+    expect(pictures).to_have_count(0)
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Forget").click()
+    expect(page.locator("#taught li")).to_have_count(0)

@@ -14,7 +14,8 @@ static void see(struct thumbnails *kept, const struct image *image, int64_t epoc
         .width = SIDE, .height = SIDE, .instances = &instance, .instance_count = 1};
     struct track track = {.summary = {.id = id, .frames = 1}};
     struct thumbnails cuts = {0};
-    thumbnails_cut(&cuts, epoch, image, &result, &(struct tracks){.items = &track, .count = 1});
+    thumbnails_cut(&cuts, epoch, image, &result, &(struct tracks){.items = &track, .count = 1},
+                   false);
     thumbnails_keep(kept, &cuts);
 }
 

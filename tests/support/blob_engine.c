@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "engine/taught.h"
 
 enum { RED = 1, GREEN = 2, YELLOW = 3, BLUE = 4, MAGENTA = 5, CYAN = 6, WHITE = 7 };
 enum { MAX_BLOBS = 300, MIN_SATURATION = 32 };
@@ -71,6 +72,7 @@ struct engine *engine_create(const struct engine_config *config, struct status *
         .min_score = 0.5f,
         .needs_every_frame = true,
         .has_track_queries = setting("BLOB_ENGINE_QUERIES", 1),
+        .is_teachable = setting("BLOB_ENGINE_UNKNOWN", 1),
         .has_unknown = setting("BLOB_ENGINE_UNKNOWN", 1),
     };
     return engine;
@@ -241,13 +243,40 @@ static void describe(const struct scan *scan, const struct blob *blob, float *lo
     }
 }
 
-static bool report(struct scan *scan, struct engine_job *job) {
+// The one value of a look that is not 0. Other heads put it elsewhere.
+static int look_of(const struct engine *engine, const struct blob *blob) {
+    int width = blob->right - blob->left + 1, height = blob->bottom - blob->top + 1;
+    int shape = width > 2 * height ? 1 : height > 2 * width ? 2 : 0;
+    return 3 * blob->colour + shape + 3 * WHITE * (engine->heads[0] % 2);
+}
+
+static void study(const struct engine *engine, const struct scan *scan, struct engine_job *job) {
+    *job->study = (struct study){.seen_as = taught_seen_as(job)};
+    for (const struct blob *blob = scan->blobs; blob < scan->blobs + scan->count; blob++)
+        if (box_iou(box_of(blob, scan->image), job->sitting->object) > 0.5f)
+            job->study->parts[0].values[look_of(engine, blob)] = 1;
+}
+
+static void find_taught(struct engine_job *job, struct instance instance, int look) {
+    instance.by_look = true;
+    for (const struct sought *sought = job->sought; sought < job->sought + job->sought_count;
+         sought++) {
+        instance.class_index = sought->class_index;
+        if (sought->class->weights[0][look] > 0.5f &&
+            (!job->wanted || job->wanted[sought->class_index])) {
+            job->instances[job->instance_count++] = instance;
+            return;
+        }
+    }
+}
+
+static bool report(const struct engine *engine, struct scan *scan, struct engine_job *job) {
     qsort(scan->blobs, (size_t)scan->count, sizeof *scan->blobs, brighter_first);
     size_t cells = 1;
     for (int i = 0; i < scan->count; i++)
         cells += cells_of(widen(scan->blobs[i], scan->image));
     job->instances =
-        calloc((size_t)(2 * scan->count + job->track_count) + 1, sizeof *job->instances);
+        calloc((size_t)(3 * scan->count + job->track_count) + 1, sizeof *job->instances);
     job->logits = calloc(cells, sizeof *job->logits);
     if (!job->instances || !job->logits)
         return false;
@@ -259,6 +288,7 @@ static bool report(struct scan *scan, struct engine_job *job) {
         struct instance instance;
         describe(scan, blob, logits, &instance);
         logits += cells_of(widen(*blob, scan->image));
+        find_taught(job, instance, look_of(engine, blob));
         if ((blob->colour == MAGENTA || blob->colour == BLUE) && unknown_count < job->max_unknown &&
             instance.score >= job->min_unknown_score) {
             job->instances[job->instance_count] = instance;
@@ -274,11 +304,15 @@ static bool report(struct scan *scan, struct engine_job *job) {
                 follow(scan, &job->tracks[instance.track - 1]) == blob)
                 job->instances[job->instance_count++] = instance;
     }
+    if (job->sought_count > 0)
+        taught_settle(job, job->sought, job->sought_count, engine->info.min_score);
+    if (job->sitting)
+        study(engine, scan, job);
     return true;
 }
 
-static void run_job(struct engine_job *job) {
-    if (colour_of(job->image->pixels) == MAGENTA) {
+static void run_job(const struct engine *engine, struct engine_job *job) {
+    if (!job->sitting && colour_of(job->image->pixels) == MAGENTA) {
         FAIL(&job->status, STATUS_DEVICE, "the stand-in engine was told to fail");
         return;
     }
@@ -289,7 +323,7 @@ static void run_job(struct engine_job *job) {
     bool ok = scan.owners && scan.stack;
     if (ok)
         find_blobs(&scan);
-    if (!ok || !report(&scan, job))
+    if (!ok || !report(engine, &scan, job))
         FAIL_MEMORY(&job->status);
     free(scan.owners);
     free(scan.stack);
@@ -316,6 +350,6 @@ void engine_run(struct engine *engine, struct engine_job *const *jobs, int count
     for (int i = 0; i < count; i++) {
         if (engine->delay_ms > 0)
             usleep(1000 * (unsigned)engine->delay_ms);
-        run_job(jobs[i]);
+        run_job(engine, jobs[i]);
     }
 }

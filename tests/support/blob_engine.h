@@ -15,6 +15,9 @@
 // A job for unknown objects also gets each magenta blob as one, and, as a real engine may give, an
 // unknown copy of each blue blob.
 //
+// To teaching, blobs look alike if they have one colour and are both wide, both tall or neither.
+// Wide is more than twice as wide as tall.
+//
 // A query holds its blob's colour and area. As a track query it finds, with that blob's own score,
 // the nearest blob of its colour that is from half to twice as large, and whose centre is within
 // a third of the frame of the track's.
@@ -26,7 +29,7 @@
 //     BLOB_ENGINE_GATE       a path: while that file exists a run waits, having made <path>.held
 //     BLOB_ENGINE_BATCH      engine_info.batch_size, 4 by default
 //     BLOB_ENGINE_HEADS      one hex digit, of which engine_info.heads is made
-//     BLOB_ENGINE_UNKNOWN    0 for a model that finds no unknown objects
+//     BLOB_ENGINE_UNKNOWN    0 for a model that finds no unknown objects, and cannot be taught
 //     BLOB_ENGINE_QUERIES    0 for a model without track queries
 #pragma once
 

@@ -47,7 +47,7 @@ static void stage_init(struct stage *stage) {
               file_write(stage->path, file.data, file.size, &status));
     buffer_fini(&file);
     image_fini(&picture);
-    stage->image = (struct coco_image){1, stage->path, WIDTH, HEIGHT, stage->squares, 2};
+    stage->image = (struct coco_image){1, stage->path, {0}, WIDTH, HEIGHT, stage->squares, 2};
     stage->set = (struct coco_set){NULL, &stage->image, 1, stage->categories, 2};
     stage->config =
         (struct train_config){.set = &stage->set, .videos = &stage->videos, .side = SIDE};

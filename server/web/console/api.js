@@ -11,6 +11,7 @@ import { request, sleep, VisdError } from "../visd.js";
  * @property {string[] | null} classes
  * @property {number} min_score
  * @property {number} size
+ * @property {boolean} unknown
  * @property {Shape[]} zones
  * @property {Shape[]} lines
  * @property {number} ttl_s
@@ -23,7 +24,7 @@ import { request, sleep, VisdError } from "../visd.js";
  *
  * @typedef {{id: string, options: Options, frames: number, counts: Counts}} Session
  * @typedef {{track_id: number, label: string, score: number, frames: number,
- *            first_frame: number, last_frame: number}} Track
+ *            first_frame: number, last_frame: number, group?: number}} Track
  * @typedef {{type: string} & Record<string, string | number>} Happening A zone's or line's event.
  * @typedef {import("../visd.js").Result &
  *           {started: number[], counts?: Counts, events?: Happening[]}} Result

@@ -27,10 +27,12 @@ export function show(options, onChange) {
   size.onchange = () => size.reportValidity() && onChange({ size: size.valueAsNumber });
 }
 
+/** Returns the classes too. */
 export async function suggestClasses() {
-  /** @type {{classes: {label: string}[]}} */
+  /** @type {{classes: {label: string, examples?: number}[]}} */
   const known = await requestJson("v1/classes");
   byId("labels").replaceChildren(...known.classes.map(({ label }) => html("option", {}, label)));
+  return known.classes;
 }
 
 min_score.oninput = showScore;

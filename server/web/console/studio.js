@@ -3,6 +3,7 @@ import { deleteSession, putSession, requestJson, sessionPath } from "./api.js";
 import * as counters from "./counters.js";
 import { commands } from "./curl.js";
 import { byId, hideProblem, setText, showProblem } from "./dom.js";
+import * as gallery from "./gallery.js";
 import * as meters from "./meters.js";
 import * as form from "./options.js";
 import * as recording from "./recording.js";
@@ -31,6 +32,7 @@ function showSession() {
   const { source, run: { options: { ttl_s: _, ...chosen } }, session } = current;
   shapes.show(session.options, configure);
   counters.show(session, configure);
+  gallery.show(session.options, configure);
   form.show(session.options, configure);
   setText(byId("curl"), commands(source.session ?? "demo", chosen, source.call));
 }
@@ -112,6 +114,7 @@ async function play(source, session, options) {
   timeline.reset(session, source.live ? LIVE_TIMELINE_FRAMES : Infinity);
   counters.reset();
   meters.reset();
+  gallery.follow(run.id, run.signal, () => source.live || configure({}));
   changes.dispatchEvent(new Event("change"));
   showSession();
   try {

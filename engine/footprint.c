@@ -1,4 +1,4 @@
-#include "sessions/footprint.h"
+#include "engine/footprint.h"
 
 // Along one axis: the mask's cell under a point of a grid from `low` to `high`, or -1.
 static int cell_of(int point, float low, float high, float mask_low, float mask_high, int cells) {

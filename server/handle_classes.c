@@ -1,0 +1,72 @@
+// The routes of /v1/classes. An example is a picture if its query has a box, and else JSON that
+// names a track.
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/handlers.h"
+
+void handle_classes(const struct call *call) {
+    service_classes(call->api->service, call->owner, call_reply_to(call));
+}
+
+void handle_examples(const struct call *call) {
+    service_examples(call->api->service, call->owner, call->id, call_reply_to(call));
+}
+
+void handle_forget(const struct call *call) {
+    int example_id = 0;
+    struct status status;
+    if (call->item && !parameter_read_count(&(struct parameter){"the example's id", call->item},
+                                            INT_MAX, &example_id, &status))
+        call_refuse(call, &status, "invalid_parameter");
+    else
+        service_forget(call->api->service, call->owner, call->id, example_id, call_reply_to(call));
+}
+
+static bool read_box(void *target, const struct parameter *parameter, struct status *status) {
+    double *box = target;
+    if (strcmp(parameter->name, "box") != 0)
+        return FAIL(status, STATUS_INVALID, "unknown parameter \"%.100s\": an example takes a box",
+                    parameter->name);
+    const char *text = parameter->value;
+    for (int i = 0; i < 4; i++) {
+        char *end;
+        box[i] = strtod(text, &end);
+        if (end == text || !isfinite(box[i]) || *end != (i < 3 ? ',' : '\0'))
+            return FAIL(status, STATUS_INVALID,
+                        "box must be four numbers, x,y,width,height, not \"%.60s\"",
+                        parameter->value);
+        text = end + 1;
+    }
+    return true;
+}
+
+static void teach_track(const struct call *call) {
+    const struct buffer *body = request_body(call->request);
+    json_t *named =
+        body->size > 0 && body->size <= call->api->config->max_json_bytes
+            ? json_loadb((const char *)body->data, body->size, JSON_REJECT_DUPLICATES, NULL)
+            : NULL;
+    struct example_request example = {0};
+    json_int_t track_id = 0;
+    if (json_unpack(named, "{s:s, s:I!}", "session", &example.session, "track_id", &track_id) ==
+        0) {
+        example.track_id = track_id;
+        service_teach(call->api->service, call->owner, call->id, &example, call_reply_to(call));
+    } else {
+        problem_refuse(call->request, STATUS_INVALID, NULL,
+                       "an example is an image with ?box=x,y,width,height, or JSON such as "
+                       "{\"session\": \"door\", \"track_id\": 3}");
+    }
+    json_decref(named);
+}
+
+void handle_teach(const struct call *call) {
+    struct example_request example = {0};
+    if (call->parameter_count == 0)
+        teach_track(call);
+    else if (call_read_image(call, &example.image, read_box, example.box))
+        service_teach(call->api->service, call->owner, call->id, &example, call_reply_to(call));
+}
