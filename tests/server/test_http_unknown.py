@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from conftest import Program
 from serving import Json, draw, encode, ids, mask_of, ok, problem, serve
+
+from conftest import Program
 
 RED, BLUE, MAGENTA = (255, 0, 0), (0, 0, 255), (255, 0, 255)
 NO_UNKNOWN = {"BLOB_ENGINE_UNKNOWN": "0"}
