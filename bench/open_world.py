@@ -60,12 +60,12 @@ def recall(flags: argparse.Namespace) -> None:
         default = daemon.ask("GET", "/v1/info")["defaults"]["min_score"]
         for image in stills.images:
             body = (stills.folder / image["file_name"]).read_bytes()
-            route = "/v1/segment?classes=unknown&min_score=0.01"
-            unknown = daemon.ask("POST", route, body)["instances"]
+            route = "/v1/segment?classes=unknown"
+            unknown = daemon.ask("POST", f"{route}&min_score=0.01", body)["instances"]
             objects = stills.objects(image)
             truth = [row["mask"] for row in objects if row["name"] == "unknown"]
             best = [row["mask"] for row in unknown[:BEST]]
-            sure = [row["mask"] for row in unknown if row["score"] >= default]
+            sure = [row["mask"] for row in daemon.ask("POST", route, body)["instances"]]
             wanted += len(truth)
             found += sum(iou >= FOUND_IOU for iou in best_ious(truth, best))
             found_by_default += sum(iou >= FOUND_IOU for iou in best_ious(truth, sure))

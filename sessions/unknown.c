@@ -1,7 +1,10 @@
 #include "sessions/unknown.h"
 
-// How many proposals may get a mask.
-enum { MAX_IN_A_FRAME = 24, MAX_IN_AN_IMAGE = 64 };
+#include <math.h>
+
+// How many proposals may get a mask: the first number at the model's own min_score, which keeps
+// their cost under 15% of a frame's, and more at a lower one.
+static const float USUAL_PROPOSALS = 12, MOST_PROPOSALS = 64;
 
 static const float KEEPING_SHARE = 0.5f; // of min_score
 // Under this share of the model's min_score, a known instance is a mere guess.
@@ -16,7 +19,8 @@ void unknown_aim(struct engine_job *job, const struct options *options,
                  const struct engine_info *model, bool is_frame) {
     if (!options->unknown)
         return;
-    job->max_unknown = is_frame ? MAX_IN_A_FRAME : MAX_IN_AN_IMAGE;
+    float eagerness = fmaxf(model->min_score / fmaxf((float)options->min_score, 1e-3f), 1);
+    job->max_unknown = (int)roundf(fminf(USUAL_PROPOSALS * eagerness, MOST_PROPOSALS));
     job->min_unknown_score = is_frame ? unknown_min_score(options) : (float)options->min_score;
     bool wants_known = false;
     for (int i = 0; i < model->class_count; i++)
