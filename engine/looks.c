@@ -115,12 +115,14 @@ static void add_other(struct study *study, const struct map_sums sums[LOOK_LEVEL
 }
 
 void study_make(struct study *study, const struct map_sums sums[LOOK_LEVELS],
-                const struct sitting *sitting) {
+                const struct sitting *sitting, const struct box *things, int thing_count) {
     struct box box = sitting->object;
     float width = box.right - box.left, height = box.bottom - box.top;
     *study = (struct study){.aspect = logf(width / height)};
     for (int part = 0; part < LOOK_PARTS; part++)
         look_at(&study->parts[part], sums, look_part(box, part));
+    for (int i = 0; i < thing_count; i++)
+        add_other(study, sums, sitting, look_part(things[i], 0));
 
     float across = MIN(width / 2, MOST_NEIGHBOUR_SIDE), down = MIN(height / 2, MOST_NEIGHBOUR_SIDE);
     for (int row = -1; row <= 1; row++) {

@@ -18,7 +18,7 @@ enum {
     // So a box that holds only a piece of it, or much else, looks wrong.
     LOOK_GRID = 3,
     LOOK_PARTS = 1 + LOOK_GRID * LOOK_GRID,
-    STUDY_MAX_OTHERS = 12,
+    STUDY_MAX_OTHERS = 16,
 };
 
 static inline int look_start(enum look_level level) {
@@ -75,6 +75,7 @@ struct study {
     int32_t seen_as; // the index of the class that the model takes it for, or ENGINE_UNKNOWN
 };
 
-// Fills in all but `boxed` and `seen_as`, from the maps of a square picture.
+// Fills in all but `boxed` and `seen_as`, from the maps of a square picture. `things` are the boxes
+// of objects in it.
 void study_make(struct study *study, const struct map_sums sums[LOOK_LEVELS],
-                const struct sitting *sitting);
+                const struct sitting *sitting, const struct box *things, int thing_count);

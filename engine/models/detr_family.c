@@ -226,6 +226,25 @@ static int choose(const struct model *model, const struct engine_job *job, void 
                                 : count;
 }
 
+// The other objects in an example's picture are what keeps its class from being "any such thing".
+static bool study(const struct model *model, const struct engine_job *job, void *const *ports,
+                  const struct map_sums sums[LOOK_LEVELS]) {
+    const struct detr *detr = model->own;
+    struct detection proposals[STUDY_MAX_OTHERS / 2];
+    struct box things[COUNT_OF(proposals)];
+    struct proposal_rules rules = {.weights = detr->unknown_box_weights,
+                                   .least_score = least_box_score(job->min_score),
+                                   .limit = COUNT_OF(proposals),
+                                   .known = &job->sitting->object,
+                                   .known_count = 1};
+    int count = proposals_list(ports[PORT_ANSWERS], job->image->width, job->image->height, &rules,
+                               proposals);
+    for (int i = 0; i < count; i++)
+        things[i] = proposals[i].box;
+    study_make(job->study, sums, job->sitting, things, count);
+    return count >= 0;
+}
+
 static int search(const struct model *model, const struct graph *encode,
                   const struct engine_job *job, void *const *ports, const struct sought *sought,
                   int sought_count, struct detection *found) {
@@ -240,7 +259,7 @@ static int search(const struct model *model, const struct graph *encode,
         count = map_sums_init(&sums[level], &maps[level]) ? count : -1;
     }
     if (count == 0 && job->sitting) {
-        study_make(job->study, sums, job->sitting);
+        count = study(model, job, ports, sums) ? 0 : -1;
         job->study->boxed =
             search_is_boxed(known, detect(model, job, ports, known), job->sitting->object);
     } else if (count == 0) {

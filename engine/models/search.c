@@ -18,11 +18,11 @@ static_assert((int)SEARCH_CUES <= ENGINE_CUE_COUNT, "a detection has room for th
 // Logistic regressions, over many classes, of whether a box fits an object of its class. The base's
 // boxes hold whole objects, so only their kind is in doubt, which the coarse level tells best.
 static const float BASE_WEIGHTS[SEARCH_CUES] = {
-    [SEARCH_ONE] = -4.1f,        [SEARCH_COARSE] = 4.5f, [SEARCH_FINE_GRID] = 1.2f,
+    [SEARCH_ONE] = -4.3f,        [SEARCH_COARSE] = 4.5f, [SEARCH_FINE_GRID] = 1.2f,
     [SEARCH_COARSE_GRID] = 3.6f, [SEARCH_SPILL] = -7,    [SEARCH_SHAPE] = -0.3f,
 };
 static const float OTHER_WEIGHTS[SEARCH_CUES] = {
-    [SEARCH_ONE] = -2.2f,      [SEARCH_FINE] = 2.7f,        [SEARCH_COARSE] = 0.4f,
+    [SEARCH_ONE] = -3,         [SEARCH_FINE] = 2.7f,        [SEARCH_COARSE] = 0.4f,
     [SEARCH_FINE_GRID] = 3.6f, [SEARCH_COARSE_GRID] = 1.4f, [SEARCH_SPILL] = -14,
     [SEARCH_SIZE] = 1.4f,      [SEARCH_SHAPE] = -0.17f,     [SEARCH_PASSED_OVER] = -3,
 };
