@@ -11,7 +11,7 @@
 #include "base/macros.h"
 #include "base/random.h"
 
-enum { WIDTH = 320, HEIGHT = 192, SHAPES = 12, UNKNOWN = 16, MASK_SAMPLES = 24 };
+enum { WIDTH = 320, HEIGHT = 192, SHAPES = 12, UNKNOWN = 7, MASK_SAMPLES = 24 };
 
 enum output { OUTPUT_QUERY, OUTPUT_BOX, OUTPUT_MASK, OUTPUT_EMBEDDING, OUTPUT_SCORE, OUTPUT_COUNT };
 static const char *const output_names[] = {"queries", "boxes", "masks", "embeddings", "scores"};

@@ -4,13 +4,17 @@ EMULATED_PLUGIN := $(BUILD)/libvisd-cuda-emulated.so
 EMULATOR_SOURCES := $(call find,tests/engine/cuda,*.c)
 $(call include_cuda,$(EMULATOR_SOURCES) tests/engine/library_plans.c)
 
+# Guarding every local variable would make the emulator several times slower.
+UNGUARDED := --param asan-stack=0
+$(call objects,$(EMULATOR_SOURCES)): CPPFLAGS += $(UNGUARDED)
+
 # A kernel reads its buffers as packs of several types.
 $(BUILD)/obj/%.emulated.o: %.cu | $(TOOLKIT)/bin/nvcc
 	@mkdir -p $(@D)
 	@echo "c++ $@"
 	@$(CXX) -x c++ -std=c++17 -I. -isystem $(TOOLKIT)/include -include tests/engine/cuda/shim.h \
 		-Wall -Wextra -Werror -Wno-unknown-pragmas -fPIC -fvisibility=hidden -fno-exceptions \
-		-fno-rtti -fno-strict-aliasing $(CFLAGS) -MMD -MP -c $< -o $@
+		-fno-rtti -fno-strict-aliasing $(UNGUARDED) $(CFLAGS) -MMD -MP -c $< -o $@
 
 $(EMULATED_PLUGIN): $(call objects,$(PLUGIN_SOURCES) $(EMULATOR_SOURCES)) \
 		$(KERNEL_SOURCES:%.cu=$(BUILD)/obj/%.emulated.o)

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pycocotools.mask
 import pytest
 from serving import Json, ids, ok, problem, serve
 
-from conftest import BUILD, Program
+from conftest import BUILD, ROOT, Program
 from random_mask2former import SMALL, Mask2Former
 from tiny_model import Model, draw_set
 
@@ -103,6 +104,24 @@ def test_mask2former_matches_the_cpu(visd: Program, tmp_path: Path) -> None:
     assert {"masks", "tracks' queries"} <= checked(log)
 
 
+@pytest.mark.skipif(not REAL, reason="it takes minutes on the emulated GPU")
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+def test_the_default_model_matches_the_cpu(
+    visd: Program, model_folder: Path, precision: str
+) -> None:
+    setup = Setup(visd, ROOT / "examples/frame.jpg")
+    flags = ("--model", model_folder, "--cuda-plugin", PLUGIN, "--set", "size=480")
+    wanted = setup.track(*flags, *ON_CPU)[0][0]["instances"]
+    got = setup.track(*flags, *ON_GPU, "--precision", precision)[0][0]["instances"]
+    assert len(got) == len(wanted) > 0
+    for instance in wanted:
+        overlaps = pycocotools.mask.iou([instance["mask"]], [x["mask"] for x in got], [0] * len(got))
+        twin = got[overlaps.argmax()]
+        assert overlaps.max() > 0.98
+        assert twin["label"] == instance["label"]
+        assert twin["score"] == pytest.approx(instance["score"], abs=0.02)
+
+
 @emulated
 def test_wrong_results_leave_the_work_to_the_cpu(detr: Setup) -> None:
     got, log = detr.track("--precision", "fp32", wrong=1)
@@ -125,6 +144,13 @@ def test_wrong_results_leave_the_work_to_the_cpu(detr: Setup) -> None:
 )
 def test_cuda_exits_with_the_reason(detr: Setup, flags: str, env: Json, reason: str) -> None:
     assert reason in detr.track("--device", "cuda", *flags.split(), status=1, **env)[1]
+
+
+@pytest.mark.skipif(bool(REAL), reason="the GPU itself is the better test")
+def test_the_real_cudnn_fuses_every_kind_of_convolution(home_env: dict[str, str]) -> None:
+    lines = Program(BUILD / "library-plans", home_env).run().stdout.splitlines()
+    assert {line.split()[0] for line in lines} == {"T4", "A100", "H100"}
+    assert [line for line in lines if not line.endswith(" fused")] == []
 
 
 @without_driver

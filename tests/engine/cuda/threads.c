@@ -1,5 +1,6 @@
 // Each thread of a block is a fiber, which runs until it waits. A warp runs on until it meets the
 // block's barrier, so a missing barrier shows as soon as the warps go in the other order.
+// Where the first block never waits, the others are plain calls, which is much faster.
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -33,6 +34,7 @@ static struct fiber scheduler, fibers[MAX_THREADS];
 static _Alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
 static void (*kernel)(const void *data);
 static const void *kernel_data;
+static bool has_waited, is_in_fibers;
 
 __attribute__((noinline, no_sanitize_address)) static void jump(struct fiber *to) {
     __builtin_longjmp(to->place, 1);
@@ -51,6 +53,8 @@ switch_to(struct fiber *from, struct fiber *to, const ucontext_t *first) {
 
 static void wait_at(enum stop stop) {
     struct fiber *fiber = &fibers[emulator_now.thread.x];
+    REQUIRE(is_in_fibers);
+    has_waited |= stop != STOP_DONE;
     fiber->stop = stop;
     switch_to(fiber, &scheduler, NULL);
 }
@@ -117,9 +121,26 @@ static enum stop run_warp(unsigned warp, const unsigned *lanes) {
     return stop;
 }
 
+static void run_fibers(int count, const unsigned *warps, const unsigned *lanes) {
+    memset(__start_emulated_shared, 0xff, __stop_emulated_shared - __start_emulated_shared);
+    for (enum stop stop = STOP_BLOCK; stop != STOP_DONE;) {
+        stop = run_warp(warps[0], lanes);
+        for (int i = 1; i < count; i++)
+            REQUIRE(run_warp(warps[i], lanes) == stop);
+    }
+}
+
+static void run_calls(int count, const unsigned *warps, const unsigned *lanes) {
+    for (int i = 0; i < count * WARP; i++) {
+        emulator_now.thread.x = warps[i / WARP] * WARP + lanes[i % WARP];
+        kernel(kernel_data);
+    }
+}
+
 void emulator_run_grid(dim3 grid, int threads, void (*body)(const void *data), const void *data) {
     REQUIRE(threads > 0 && threads <= MAX_THREADS && threads % WARP == 0);
     REQUIRE(grid.x > 0 && grid.y > 0 && grid.z > 0 && grid.y < 65536 && grid.z < 65536);
+    has_waited = false;
     kernel = body;
     kernel_data = data;
     unsigned block_count = grid.x * grid.y * grid.z, *blocks = order_of(block_count);
@@ -127,12 +148,8 @@ void emulator_run_grid(dim3 grid, int threads, void (*body)(const void *data), c
     for (const unsigned *block = blocks; block < blocks + block_count; block++) {
         emulator_now.block =
             (uint3){*block % grid.x, *block / grid.x % grid.y, *block / grid.x / grid.y};
-        memset(__start_emulated_shared, 0xff, __stop_emulated_shared - __start_emulated_shared);
-        for (enum stop stop = STOP_BLOCK; stop != STOP_DONE;) {
-            stop = run_warp(warps[0], lanes);
-            for (int i = 1; i < threads / WARP; i++)
-                REQUIRE(run_warp(warps[i], lanes) == stop);
-        }
+        is_in_fibers = block == blocks || has_waited;
+        (is_in_fibers ? run_fibers : run_calls)(threads / WARP, warps, lanes);
     }
     free(lanes);
     free(warps);
