@@ -62,7 +62,9 @@ def time_torch(python: str, picture: Image.Image, folder: Path, seconds: float) 
 
 
 def measure_gpu(frame: Path, folder: Path, seconds: float, python: str) -> None:
-    with serve("auto", folder / "state", f"--device={os.environ.get('VISD_DEVICE', 'cuda')}") as daemon:
+    with serve(
+        "auto", folder / "state", f"--device={os.environ.get('VISD_DEVICE', 'cuda')}"
+    ) as daemon:
         many, alone = (feed(daemon, frame, cameras, seconds) for cameras in (SESSIONS, 1))
     print(f"{many['device']}, {many['precision']}, {many['threads']} threads, ", end="")
     print(f"ready in {daemon.ready_s:.1f} s, {many['masks_per_frame']} masks a frame")

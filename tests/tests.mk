@@ -16,7 +16,7 @@ $(VENV)/installed: tests/requirements.txt
 
 # ---- Linters ----
 
-FILES ?= $(call find,$(LIBRARY) cli tests bench,*.[ch])
+FILES ?= $(call find,$(LIBRARY) cli tests bench,*.[ch]) $(call find,engine,*.cu*)
 DENO = DENO_NO_UPDATE_CHECK=1 $(VENV)/bin/deno --quiet
 
 lint: tidy $(VENV)/installed

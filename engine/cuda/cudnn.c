@@ -29,23 +29,15 @@ struct attribute {
     const void *values;
 };
 
-#define INTEGERS(name, count, ...)                                                                 \
-    {                                                                                              \
-        CUDNN_ATTR_##name, CUDNN_TYPE_INT64, count, (int64_t[]) {                                  \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
-#define FLOAT(name, value)                                                                         \
-    {                                                                                              \
-        CUDNN_ATTR_##name, CUDNN_TYPE_FLOAT, 1, &(float) {                                         \
-            value                                                                                  \
-        }                                                                                          \
-    }
-#define ONE(name, type, pointer)                                                                   \
-    { CUDNN_ATTR_##name, CUDNN_TYPE_##type, 1, pointer }
+// clang-format off
+#define ONE(name, type, pointer) {CUDNN_ATTR_##name, CUDNN_TYPE_##type, 1, pointer}
 #define PART(name, pointer) ONE(name, BACKEND_DESCRIPTOR, pointer)
-#define BUILD(builder, type, ...)                                                                  \
+#define FLOAT(name, value) ONE(name, FLOAT, &(float){value})
+#define INTEGERS(name, count, ...) \
+    {CUDNN_ATTR_##name, CUDNN_TYPE_INT64, count, (int64_t[]){__VA_ARGS__}}
+#define BUILD(builder, type, ...) \
     build(builder, CUDNN_BACKEND_##type##_DESCRIPTOR, (struct attribute[]){__VA_ARGS__, {0}})
+// clang-format on
 
 static bool is_sound(const struct builder *builder) {
     return builder->result == CUDNN_STATUS_SUCCESS;

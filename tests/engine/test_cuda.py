@@ -115,7 +115,9 @@ def test_the_default_model_matches_the_cpu(
     got = setup.track(*flags, *ON_GPU, "--precision", precision)[0][0]["instances"]
     assert len(got) == len(wanted) > 0
     for instance in wanted:
-        overlaps = pycocotools.mask.iou([instance["mask"]], [x["mask"] for x in got], [0] * len(got))
+        overlaps = pycocotools.mask.iou(
+            [instance["mask"]], [x["mask"] for x in got], [0] * len(got)
+        )
         twin = got[overlaps.argmax()]
         assert overlaps.max() > 0.98
         assert twin["label"] == instance["label"]
@@ -148,7 +150,8 @@ def test_cuda_exits_with_the_reason(detr: Setup, flags: str, env: Json, reason: 
 
 @pytest.mark.skipif(bool(REAL), reason="the GPU itself is the better test")
 def test_the_real_cudnn_fuses_every_kind_of_convolution(home_env: dict[str, str]) -> None:
-    lines = Program(BUILD / "library-plans", home_env).run().stdout.splitlines()
+    leaky = {"LSAN_OPTIONS": "detect_leaks=0"}  # cuDNN is, each time that it finds no driver
+    lines = Program(BUILD / "library-plans", home_env).run(env=leaky).stdout.splitlines()
     assert {line.split()[0] for line in lines} == {"T4", "A100", "H100"}
     assert [line for line in lines if not line.endswith(" fused")] == []
 
