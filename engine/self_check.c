@@ -11,7 +11,7 @@
 #include "base/macros.h"
 #include "base/random.h"
 
-enum { WIDTH = 320, HEIGHT = 192, SHAPES = 12, UNKNOWN = 7, MASK_SAMPLES = 24 };
+enum { WIDTH = 192, HEIGHT = 128, SHAPES = 12, UNKNOWN = 7, MASK_SAMPLES = 24 };
 
 enum output { OUTPUT_QUERY, OUTPUT_BOX, OUTPUT_MASK, OUTPUT_EMBEDDING, OUTPUT_SCORE, OUTPUT_COUNT };
 static const char *const output_names[] = {"queries", "boxes", "masks", "embeddings", "scores"};
@@ -55,7 +55,10 @@ static bool draw(struct image *image, int width, int height, int seed, struct st
 }
 
 static bool run(struct engine *engine, struct engine_job *jobs, int count, struct status *status) {
-    engine_run(engine, (struct engine_job *[]){jobs, jobs + 1, jobs + 2}, count);
+    struct engine_job *batch[SELF_CHECK_FRAMES];
+    for (int i = 0; i < count; i++)
+        batch[i] = &jobs[i];
+    engine_run(engine, batch, count);
     for (int i = 0; i < count; i++) {
         if (jobs[i].status.code != STATUS_OK) {
             *status = jobs[i].status;
@@ -197,20 +200,19 @@ static bool compare(const struct engine_job *wanted, const struct engine_job *go
     return ok;
 }
 
-// What the frames were asked, without their results.
-static void ask_again(const struct self_check *check, struct engine_job *jobs) {
-    for (int i = 0; i < SELF_CHECK_FRAMES; i++) {
-        jobs[i] = check->wanted[i];
-        jobs[i].instances = NULL;
-        jobs[i].logits = NULL;
-        jobs[i].instance_count = 0;
-    }
+static struct engine_job request_of(const struct engine_job *done) {
+    struct engine_job job = *done;
+    job.instances = NULL;
+    job.logits = NULL;
+    job.instance_count = 0;
+    return job;
 }
 
 bool self_check_verify(const struct self_check *check, struct engine *engine,
                        struct status *status) {
     struct engine_job jobs[SELF_CHECK_FRAMES];
-    ask_again(check, jobs);
+    for (int i = 0; i < SELF_CHECK_FRAMES; i++)
+        jobs[i] = request_of(&check->wanted[i]);
     float tolerance = tolerance_of(engine_info(engine)->precision);
     bool ok = run(engine, jobs, check->count, status);
     for (int i = 0; i < SELF_CHECK_FRAMES; i++) {
@@ -224,12 +226,10 @@ bool self_check_verify(const struct self_check *check, struct engine *engine,
 bool self_check_rehearse(const struct self_check *check, struct engine *engine, int width,
                          int height, struct status *status) {
     struct image image = {0};
-    struct engine_job jobs[SELF_CHECK_FRAMES];
-    ask_again(check, jobs);
-    jobs[0].image = jobs[1].image = &image;
-    bool ok = draw(&image, width, height, 0, status) && run(engine, jobs, 2, status);
-    for (int i = 0; i < SELF_CHECK_FRAMES; i++)
-        engine_job_fini(&jobs[i]);
+    struct engine_job job = request_of(&check->wanted[1]);
+    job.image = &image;
+    bool ok = draw(&image, width, height, 0, status) && run(engine, &job, 1, status);
+    engine_job_fini(&job);
     image_fini(&image);
     return ok;
 }

@@ -20,7 +20,7 @@ bool self_check_record(struct self_check *check, struct engine *engine, struct s
 // precision explains.
 bool self_check_verify(const struct self_check *check, struct engine *engine,
                        struct status *status);
-// Runs a frame of the given size with tracks and one without, and compares nothing.
+// Runs one frame of the given size, with tracks if there are any, and compares nothing.
 bool self_check_rehearse(const struct self_check *check, struct engine *engine, int width,
                          int height, struct status *status);
 void self_check_fini(struct self_check *check);

@@ -125,8 +125,8 @@ static bool send(struct gpu *gpu, struct cuda_routine *routine, struct batch bat
 static bool rehearse(struct gpu *gpu, struct cuda_routine *routine, const struct run *run,
                      int largest, struct status *status) {
     for (struct batch batch = {run, 1, 0}; batch.bucket <= largest; batch.bucket++)
-        if (!send(gpu, routine, batch, gpu->trays, status) ||
-            !unpack(routine, batch, gpu->trays, status))
+        if (!routine->captures[batch.bucket] && !(send(gpu, routine, batch, gpu->trays, status) &&
+                                                  unpack(routine, batch, gpu->trays, status)))
             return false;
     return true;
 }
@@ -134,7 +134,7 @@ static bool rehearse(struct gpu *gpu, struct cuda_routine *routine, const struct
 bool batch_run(struct gpu *gpu, const struct run *runs, int count, struct status *status) {
     struct cuda_routine *routine = (struct cuda_routine *)runs->routine;
     int largest = make_room(gpu, routine, status);
-    if (largest < 0 || (gpu->backend.rehearsing && !rehearse(gpu, routine, runs, largest, status)))
+    if (largest < 0)
         return false;
 
     struct batch away[GPU_TRAYS] = {0};
@@ -150,5 +150,5 @@ bool batch_run(struct gpu *gpu, const struct run *runs, int count, struct status
         if (batch->count > 0 && !send(gpu, routine, *batch, &gpu->trays[turn], status))
             return false;
     }
-    return true;
+    return !gpu->backend.rehearsing || rehearse(gpu, routine, runs, largest, status);
 }

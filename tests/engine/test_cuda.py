@@ -184,7 +184,7 @@ def test_a_full_gpu_shrinks_the_batch(detr: Setup) -> None:
 @emulated
 def test_a_lost_gpu_fails_the_probes_and_loses_no_frame(detr: Setup, tmp_path: Path) -> None:
     picture, sign = (detr.images / "0.png").read_bytes(), tmp_path / "lost"
-    env = {"EMULATED_LOST_AT": str(sign), "EMULATED_FREE_MIB": "128", "EMULATED_LIMIT_MIB": "150"}
+    env = {"EMULATED_LOST_AT": str(sign), "EMULATED_FREE_MIB": "128", "EMULATED_LIMIT_MIB": "110"}
     with serve(detr.visd, "--state", tmp_path / "state", env=env) as daemon:
         info = ok(daemon.get("/v1/info"))
         assert (info["device"], info["precision"]) == ("cuda:0 (emulated)", "fp16")
