@@ -31,6 +31,7 @@ CUDA_CHECKED := $(PLUGIN) $(EMULATED_PLUGIN) $(BUILD)/library-plans
 
 # ---- On a real GPU ----
 
+# NVIDIA's wheel of it cannot start a program, so build/cuda has none.
 COMPUTE_SANITIZER ?= $(firstword $(wildcard $(TOOLKIT)/bin/compute-sanitizer) compute-sanitizer)
 ON_GPU := TEST_CUDA_PLUGIN=$(abspath $(PLUGIN))
 GPU_UNIT := $(BUILD)/unit --jobs 1 --filter
@@ -41,6 +42,8 @@ gpu-ready:
 	@scripts/install-packages test
 	@$(MAKE) $(IN_PARALLEL) cuda $(BUILD)/unit $(VENV)/installed
 	$(BUILD)/visd pull
+	@command -v $(COMPUTE_SANITIZER) || ! echo "gpu-test also needs compute-sanitizer on the PATH:" \
+		"it is in NVIDIA's toolkit, and in conda-forge's cuda-sanitizer-api"
 
 # The libraries try calls that fail on purpose, so those are no finding.
 gpu-test: cuda $(BUILD)/unit $(VENV)/installed

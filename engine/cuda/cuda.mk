@@ -31,8 +31,11 @@ $(1): | $(TOOLKIT)/bin/nvcc
 endef
 include_cuda = $(eval $(call cuda_file_rules,$(call objects,$(1)) $(1:%.c=$(BUILD)/obj/%.tidy)))
 $(call include_cuda,$(PLUGIN_SOURCES))
+
+# cuDNN compiles some kernels with NVRTC, and the wheel of that cannot find its own other half.
+NVRTC_LIBS := $(if $(HAS_CUDA),,-Wl,--no-as-needed -l:libnvrtc-builtins.so.13.0)
 CUDA_LIBS = -L$(TOOLKIT)/lib64 -Wl,-rpath,"$(abspath $(TOOLKIT))/lib64" -lcudnn -lcublasLt \
-	-lcudart_static
+	-lcudart_static $(NVRTC_LIBS)
 
 $(BUILD)/obj/%.o: %.cu | $(TOOLKIT)/bin/nvcc
 	@mkdir -p $(@D)

@@ -20,6 +20,7 @@ struct builder {
     descriptor made[MAX_DESCRIPTORS], plan;
     int count;
     cudnnStatus_t result;
+    cudnnStatus_t trouble; // a forgiven failure that was not the engine's own
 };
 
 struct attribute {
@@ -169,10 +170,14 @@ static bool keeps_precision(struct builder *builder, descriptor choice, enum for
     return true;
 }
 
-// An engine that turns out not to suit is no failure. A full GPU is.
+// One engine that fails is no reason not to try the next.
 static void forgive(struct builder *builder) {
-    if (builder->result != CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
-        builder->result = CUDNN_STATUS_SUCCESS;
+    cudnnStatus_t result = builder->result;
+    if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_EXECUTION_FAILED ||
+        result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+        result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+        builder->trouble = result;
+    builder->result = CUDNN_STATUS_SUCCESS;
 }
 
 static void try_choice(struct builder *builder, cudnnHandle_t handle, descriptor choice,
@@ -225,6 +230,9 @@ static bool make_plan(struct gpu *gpu, const void *subject, void **value, struct
     for (size_t i = 0; i < COUNT_OF(modes) && is_sound(builder) && !builder->plan; i++)
         try_heuristic(builder, gpu->cudnn, graph, modes[i], conv->format);
 
+    // That there is no plan is remembered, so it must not be for a reason that may pass.
+    if (!builder->plan && builder->trouble != CUDNN_STATUS_SUCCESS)
+        builder->result = builder->trouble;
     bool ok = CUDNN_STATUS_CATEGORY(builder->result) == CUDNN_STATUS_NOT_SUPPORTED ||
               gpu_check_cudnn(builder->result, "planning a convolution", status);
     if (builder->plan)

@@ -207,6 +207,30 @@ Test(cuda, runs_read_what_their_own_frame_kept) {
     gpu->destroy(gpu);
 }
 
+Test(cuda, plans_again_after_a_passing_failure) {
+    if (getenv("TEST_CUDA_PLUGIN"))
+        cr_skip_test("only the emulated GPU fails when it is told to");
+    struct backend *gpu = open_gpu(PRECISION_FP32);
+    struct graph *graph = graph_create(TYPE_F32);
+    float *weights, input = 2, output = 0;
+    struct node *kernel = graph_constant(graph, (struct shape){1, 1, 1, 1}, &weights);
+    struct node *x = graph_input(graph, FIRST_INPUT, TYPE_F32, kernel->shape);
+    *weights = 3;
+    graph_output(graph, OUTPUT, graph_conv(graph, x, kernel, NULL, NULL, 2));
+    struct status status = {0};
+    struct run run = {
+        prepare(gpu, graph, "conv"), {[OUTPUT] = &output, [FIRST_INPUT] = &input}, &status};
+    setenv("EMULATED_BUSY", "1", true);
+    gpu->run(gpu, &run, 1);
+    cr_expect(strstr(status.detail, "planning a convolution failed"), "%s", status.detail);
+    cr_expect_not(gpu->lost);
+    unsetenv("EMULATED_BUSY");
+    gpu->run(gpu, &run, 1);
+    cr_expect_eq(output, 6);
+    gpu->forget(gpu, run.routine);
+    gpu->destroy(gpu);
+}
+
 Test(cuda, refuses_what_it_cannot_compute) {
     struct backend *gpu = open_gpu(PRECISION_FP32);
     struct graph *graph = graph_create(TYPE_F32);

@@ -44,7 +44,7 @@ static const struct attribute *find(const struct descriptor *from,
 #define PART(from, name) ((struct descriptor *)GET(from, name)->pointers[0])
 
 const char *cudnnGetErrorString(cudnnStatus_t status) {
-    return status ? "CUDNN_STATUS_NOT_SUPPORTED" : "CUDNN_STATUS_SUCCESS";
+    return status ? "an error" : "success";
 }
 
 void cudnnGetLastErrorString(char *message, size_t max_size) {
@@ -101,6 +101,9 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
     if (made->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR &&
         PART(made, EXECUTION_PLAN_ENGINE_CONFIG)->engine == ENGINE_UNFIT)
         return CUDNN_STATUS_NOT_SUPPORTED;
+    if (made->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR &&
+        emulator_setting("EMULATED_BUSY", 0))
+        return CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER;
     made->is_final = true;
     return CUDNN_STATUS_SUCCESS;
 }
