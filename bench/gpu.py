@@ -48,8 +48,8 @@ def measure_ceiling(frame: Path, folder: Path, seconds: float) -> None:
 
 def time_torch(python: str, picture: Image.Image, folder: Path, seconds: float) -> float | None:
     picture.resize((864, 480)).save(folder / "input.png")
-    call = [python, ROOT / "bench/peers.py", "torch.compile", "fp16", "latency"]
-    call += [run_visd("pull").strip(), folder / "input.png", "1"]
+    call = [python, f"{ROOT}/bench/peers.py", "torch.compile", "fp16", "latency"]
+    call += [run_visd("pull").strip(), f"{folder}/input.png", "1"]
     try:
         done = subprocess.run(
             call, input=f"{seconds}\n", stdout=subprocess.PIPE, text=True, timeout=PEER_PATIENCE_S

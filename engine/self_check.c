@@ -55,7 +55,7 @@ static bool draw(struct image *image, int width, int height, int seed, struct st
 }
 
 static bool run(struct engine *engine, struct engine_job *jobs, int count, struct status *status) {
-    struct engine_job *batch[SELF_CHECK_FRAMES];
+    struct engine_job *batch[SELF_CHECK_FRAMES] = {0};
     for (int i = 0; i < count; i++)
         batch[i] = &jobs[i];
     engine_run(engine, batch, count);

@@ -33,6 +33,7 @@ static const struct {
 
 static cudnnBackendDescriptor_t described;
 
+// NOLINTBEGIN(readability-identifier-naming): the linker's --wrap chooses these names
 cudnnStatus_t __real_cudnnBackendSetAttribute(cudnnBackendDescriptor_t, cudnnBackendAttributeName_t,
                                               cudnnBackendAttributeType_t, int64_t, const void *);
 
@@ -42,7 +43,6 @@ static cudnnStatus_t name_gpu(cudnnBackendDescriptor_t descriptor,
                                            &described);
 }
 
-// NOLINTBEGIN(readability-identifier-naming): the linker's --wrap chooses these names
 cudnnStatus_t __wrap_cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
                                               cudnnBackendAttributeName_t name,
                                               cudnnBackendAttributeType_t type, int64_t count,

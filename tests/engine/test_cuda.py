@@ -104,7 +104,7 @@ def test_mask2former_matches_the_cpu(visd: Program, tmp_path: Path) -> None:
     assert {"masks", "tracks' queries"} <= checked(log)
 
 
-@pytest.mark.skipif(not REAL, reason="it takes minutes on the emulated GPU")
+@pytest.mark.skipif(not REAL, reason="it takes a minute on the emulated GPU")
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
 def test_the_default_model_matches_the_cpu(
     visd: Program, model_folder: Path, precision: str

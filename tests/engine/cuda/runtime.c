@@ -122,6 +122,7 @@ static void lock_memory(bool locked) {
     struct block *block;
     if (locked != is_locked)
         LIST_FOREACH (block, &blocks, link)
+            // NOLINTNEXTLINE(bugprone-branch-clone): both are nothing without the sanitizer
             locked ? ASAN_POISON_MEMORY_REGION(block->bytes, block->size)
                    : ASAN_UNPOISON_MEMORY_REGION(block->bytes, block->size);
     is_locked = locked;
