@@ -45,7 +45,8 @@ def seen(daemon: Daemon, **options: object) -> dict[tuple[int, ...], str]:
 
 
 def track_at(result: Json, box: tuple[int, ...]) -> Json:
-    return next(i for i in result["instances"] if tuple(i["box"]) == box)
+    instances: list[Json] = result["instances"]
+    return next(i for i in instances if tuple(i["box"]) == box)
 
 
 def taught(daemon: Daemon) -> list[Json]:
