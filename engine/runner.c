@@ -4,6 +4,7 @@
 #include "engine/runner.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -231,6 +232,19 @@ static const float *query_of(const struct model *model, void *const *ports, ptrd
     return rows + (own ? row - model->config.queries : row) * model->config.width;
 }
 
+// On a GPU, fp16 can overflow. That would pass for a frame with nothing in it.
+static bool check_numbers(const struct runner *runner, const struct frame *frame) {
+    const float *logits = frame->ports[PORT_CLASSES];
+    const char *precision = runner->backend->precision;
+    int count = runner->model->config.queries * (runner->model->config.labels + 1);
+    for (int i = 0; precision && i < count; i++)
+        if (!isfinite(logits[i]))
+            return FAIL(&frame->job->status, STATUS_DEVICE,
+                        "in %s, a class's score is not a number; try another --precision",
+                        precision);
+    return true;
+}
+
 // Chooses the queries that get a mask, and lines them up in whole groups.
 static bool choose(const struct runner *runner, struct frame *frame) {
     const struct model *model = runner->model;
@@ -351,7 +365,7 @@ void runner_run(struct runner *runner, struct rack *racks, struct engine_job *co
 
 #pragma omp parallel for if (count > 1) num_threads(runner->threads)
     for (int i = 0; i < count; i++)
-        if (is_well(&frames[i]))
+        if (is_well(&frames[i]) && check_numbers(runner, &frames[i]))
             choose(runner, &frames[i]);
     describe_all(runner, frames, count);
 #pragma omp parallel for if (count > 1) num_threads(runner->threads)

@@ -104,24 +104,27 @@ def test_mask2former_matches_the_cpu(visd: Program, tmp_path: Path) -> None:
     assert {"masks", "tracks' queries"} <= checked(log)
 
 
-@pytest.mark.skipif(not REAL, reason="it takes a minute on the emulated GPU")
+@pytest.mark.skipif(not REAL, reason="it takes minutes on the emulated GPU")
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
 def test_the_default_model_matches_the_cpu(
-    visd: Program, model_folder: Path, precision: str
+    visd: Program, model_folder: Path, tmp_path: Path, precision: str
 ) -> None:
-    setup = Setup(visd, ROOT / "examples/frame.jpg")
+    """In batches and at the usual size, since the libraries choose their kernels by shape."""
+    for i in range(12):
+        (tmp_path / f"{i}.jpg").write_bytes((ROOT / "examples/frame.jpg").read_bytes())
+    setup = Setup(visd, tmp_path)
     flags = ("--model", model_folder, "--cuda-plugin", PLUGIN, "--set", "size=480")
-    wanted = setup.track(*flags, *ON_CPU)[0][0]["instances"]
-    got = setup.track(*flags, *ON_GPU, "--precision", precision)[0][0]["instances"]
-    assert len(got) == len(wanted) > 0
-    for instance in wanted:
-        overlaps = pycocotools.mask.iou(
-            [instance["mask"]], [x["mask"] for x in got], [0] * len(got)
-        )
-        twin = got[overlaps.argmax()]
-        assert overlaps.max() > 0.98
-        assert twin["label"] == instance["label"]
-        assert twin["score"] == pytest.approx(instance["score"], abs=0.02)
+    on_gpu = setup.track(*flags, *ON_GPU, "--precision", precision)[0]
+    for result, reference in zip(on_gpu, setup.track(*flags, *ON_CPU)[0], strict=True):
+        got, wanted = result["instances"], reference["instances"]
+        assert len(got) == len(wanted) > 0
+        masks = [instance["mask"] for instance in got]
+        for instance in wanted:
+            overlaps = pycocotools.mask.iou([instance["mask"]], masks, [0] * len(masks))
+            twin = got[overlaps.argmax()]
+            assert overlaps.max() > 0.98
+            assert twin["label"] == instance["label"]
+            assert twin["score"] == pytest.approx(instance["score"], abs=0.02)
 
 
 @emulated
@@ -140,6 +143,7 @@ def test_wrong_results_leave_the_work_to_the_cpu(detr: Setup) -> None:
         ("--precision bf16", {"capability": 75}, "has no bf16"),
         ("--precision int8", {}, "int8 is for the CPU"),
         ("", {"limit_mib": 70}, "failed the self-check: cudaMalloc failed on the GPU: out of"),
+        ("", {"overflow": 1}, "in fp16, a class's score is not a number"),
         ("--cuda-plugin /dev/null", {}, "cannot load the CUDA plug-in"),
         ("--cuda-plugin nowhere.so", {}, "cannot open nowhere.so: No such file"),
     ],

@@ -186,6 +186,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                          .out = D,
                          .alpha = *(const float *)alpha,
                          .beta = *(const float *)beta};
+    if (emulator_setting("EMULATED_OVERFLOW", 0))
+        job.alpha = INFINITY;
     bool transposed = job.operation.transpose_a == CUBLAS_OP_T;
     REQUIRE((transposed ? job.a.columns : job.a.rows) == job.d.rows);
     REQUIRE((transposed ? job.a.rows : job.a.columns) == job.b.rows);

@@ -11,6 +11,7 @@
 //     EMULATED_LIMIT_MIB    the memory that it really has, as if another program took the rest
 //     EMULATED_UNFUSED      1: the libraries decline all but bare sums
 //     EMULATED_BUSY         1: cuDNN cannot load a kernel
+//     EMULATED_OVERFLOW     1: cuBLASLt's products are infinite
 //     EMULATED_WRONG        1: cuDNN takes its kernels to be mirrored
 //     EMULATED_LOST_AT      a path: once that file exists, a kernel has read a bad address
 #pragma once
