@@ -16,6 +16,9 @@
 // At 32 frames, a tray holds 8 pictures of the usual size, so a full batch is four in a row.
 enum { ARENA_BYTES_PER_FRAME = 16 << 20, TRAY_BYTES_PER_FRAME = 512 << 10 };
 
+// A small batch has few objects, and every bucket costs a capture.
+enum { RUNS_PER_FRAME = 8 };
+
 struct batch {
     const struct run *runs;
     int count, bucket;
@@ -54,7 +57,8 @@ static int make_room(struct gpu *gpu, const struct cuda_routine *routine, struct
         if (!reserve_tray(&gpu->trays[i], tray_bytes, status))
             return -1;
     int bucket = 0;
-    while (bucket + 1 < ROUTINE_BUCKETS && routine->bytes << (bucket + 1) <= gpu->arena.size &&
+    while (bucket + 1 < ROUTINE_BUCKETS && (size_t)2 << bucket <= frames * RUNS_PER_FRAME &&
+           routine->bytes << (bucket + 1) <= gpu->arena.size &&
            routine->planned << (bucket + 1) <= tray_bytes)
         bucket++;
     return bucket;

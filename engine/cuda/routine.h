@@ -15,7 +15,7 @@
 #include "engine/graph/plan.h"
 
 // Batches have 1, 2, 4 ... runs.
-enum { ROUTINE_BUCKETS = 9, ROUTINE_MAX_RUNS = 1 << (ROUTINE_BUCKETS - 1) };
+enum { ROUTINE_BUCKETS = 9 };
 
 // A port, and its places in the arena of one run.
 struct crossing {
