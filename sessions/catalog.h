@@ -39,6 +39,11 @@ static inline bool class_is_forgotten(const struct engine_info *model, int class
     return model->forgotten && class_index != ENGINE_UNKNOWN && model->forgotten[class_index];
 }
 
+// An instance may come from an earlier catalog, whose class has since been forgotten or lost.
+static inline bool class_is_gone(const struct engine_info *model, int class_index) {
+    return class_index >= model->class_count || class_is_forgotten(model, class_index);
+}
+
 // Whether the model's own ids are all below those of taught classes.
 static inline bool model_leaves_ids(const struct engine_info *model) {
     return model->classes[model->class_count - 1].id < CATALOG_FIRST_ID;

@@ -2,6 +2,7 @@
 // right. Unknown ones give way to them, as in a session.
 #include <stdlib.h>
 
+#include "sessions/catalog.h"
 #include "sessions/tracker.h"
 #include "sessions/unknown.h"
 
@@ -21,6 +22,7 @@ struct listing {
 
 static bool is_asked_for(const struct tracker_input *input, const struct instance *instance) {
     return options_want(input->options, instance->class_index) &&
+           !class_is_gone(input->model, instance->class_index) &&
            instance->score >= (float)input->options->min_score;
 }
 

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "sessions/catalog.h"
 #include "sessions/unknown.h"
 
 // Two instances of any classes are one object if each has this share of its mask on the other.
@@ -95,7 +96,8 @@ static void gather_candidates(struct frame *frame, bool unknown) {
     frame->candidate_count = 0;
     for (int i = 0; i < frame->input->instance_count; i++) {
         const struct instance *instance = &frame->input->instances[i];
-        if (is_unknown(instance) != unknown || !is_usable(instance, frame->input->options))
+        if (is_unknown(instance) != unknown || !is_usable(instance, frame->input->options) ||
+            class_is_gone(frame->input->model, instance->class_index))
             continue;
         struct footprint *footprint = &frame->footprints[i];
         footprint_init(footprint, &instance->mask);

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 import requests
 from PIL import Image
-from serving import GREEN, RED, Daemon, Json, draw, encode, ok, problem, serve, wait_for
+from serving import GREEN, RED, Daemon, Gate, Json, draw, encode, ok, problem, serve, wait_for
 from storing import redis
 
 from conftest import Program
@@ -95,6 +95,23 @@ def test_a_named_track_keeps_its_id_in_every_session(daemon: Daemon, options: Js
     for session in "ab":
         result = daemon.track(session, SCENE)
         assert (labels(result), result["started"]) == (labels(before[session]), [])
+
+
+def test_a_class_may_be_forgotten_while_a_frame_is_at_the_engine(
+    blobs: Program, tmp_path: Path
+) -> None:
+    gate = Gate(tmp_path)
+    with serve(blobs, env=gate.env) as daemon:
+        ok(show(daemon, "nut"), 201)
+        daemon.create("a")
+        gate.close()
+        held = daemon.send_later("a", SCENE)
+        gate.wait_until_holding()
+        assert daemon.request("DELETE", "/v1/classes/nut").status_code == 204
+        assert taught(daemon) == []
+        gate.open()
+        result = ok(held.result())
+        assert (labels(result), result["ended"]) == (UNTAUGHT, [])
 
 
 def test_examples_are_exported_and_undone_and_a_label_keeps_its_id(daemon: Daemon) -> None:
