@@ -288,16 +288,6 @@ bool coco_set_read(struct coco_set *set, const json_t *root, const char *file,
     return FAIL_AT(status, "%s", file);
 }
 
-bool coco_set_load(struct coco_set *set, const char *path, const char *image_folder,
-                   struct status *status) {
-    *set = (struct coco_set){0};
-    char file[PATH_MAX];
-    json_t *root = coco_file_load(path, file, status);
-    bool ok = root && coco_set_read(set, root, file, image_folder, status);
-    json_decref(root);
-    return ok;
-}
-
 void coco_set_fini(struct coco_set *set) {
     for (int i = 0; i < set->image_count; i++) {
         struct coco_image *image = &set->images[i];

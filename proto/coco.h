@@ -39,15 +39,11 @@ struct coco_set {
 };
 
 // `path` is an annotations file, or a folder that holds exactly one (also under annotations/).
-// With a NULL `image_folder` the images are looked for in the usual places beside that file.
-bool coco_set_load(struct coco_set *set, const char *path, const char *image_folder,
-                   struct status *status);
-void coco_set_fini(struct coco_set *set);
-
-// The two halves of coco_set_load, for a caller that must see what kind of set the file holds.
 json_t *coco_file_load(const char *path, char file[static PATH_MAX], struct status *status);
+// With a NULL `image_folder` the images are looked for in the usual places beside that file.
 bool coco_set_read(struct coco_set *set, const json_t *root, const char *file,
                    const char *image_folder, struct status *status);
+void coco_set_fini(struct coco_set *set);
 
 // For formats that build on this one: reads the list "categories", which is not empty, and finds
 // the folder that holds the image `name` (or else the file's own), as a new string.

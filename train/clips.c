@@ -354,7 +354,7 @@ static bool cut_video(struct clip *clip, struct sheet sheets[CLIP_FRAMES],
                       struct status *status) {
     const struct video_set *set = classroom->config->videos;
     const struct labelled_video *video = &set->videos[random_below(random, set->video_count)];
-    int tracks[CLIP_MAX_OBJECTS], frame = random_below(random, video->frame_count);
+    int tracks[CLIP_MAX_OBJECTS] = {0}, frame = random_below(random, video->frame_count);
     int direction = frame < video->frame_count / 2 ? 1 : -1;
     for (int i = 0; i < CLIP_FRAMES; i++) {
         struct coco_image labels = {
