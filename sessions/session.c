@@ -43,20 +43,48 @@ static void finish_head(struct ticket *ticket) {
     session_advance(session);
 }
 
-static void loaded(void *context) {
-    struct session *session = context;
-    struct store_op *load = &session->load;
+// Returns whether the state has classes that the owner's catalog here does not.
+static bool decode(struct session *session) {
+    const struct engine_info *model = curator_model(session->service, session->key.owner);
+    const struct buffer *bytes = &session->load.state;
     state_fini(&session->state);
-    session->absence = load->status;
-    session->record = load->record;
-    if (exists(session))
-        state_decode(&session->state, load->state.data, load->state.size,
-                     curator_model(session->service, session->key.owner), &session->absence);
-    if (load->status.code != STATUS_EXPIRED)
-        store_op_fini(load);
+    return exists(session) &&
+           state_decode(&session->state, bytes->data, bytes->size, model, &session->absence) &&
+           state_outruns(&session->state, model);
+}
+
+static void end_load(struct session *session) {
+    if (session->load.status.code != STATUS_EXPIRED)
+        store_op_fini(&session->load);
     session->busy = false;
     session->loaded = true;
     session_advance(session);
+}
+
+// The catalog is now newer than the state, so what it still lacks is really gone.
+static void on_catalog_read(struct reply *reply, void *context) {
+    struct session *session = context;
+    session->absence = reply->status;
+    decode(session);
+    end_load(session);
+}
+
+// Another process may have stored a class that this one has yet to hear of.
+static void loaded(void *context) {
+    struct session *session = context;
+    struct service *service = session->service;
+    session->absence = session->load.status;
+    session->record = session->load.record;
+    if (!decode(session) || (service->draining && service->unanswered == 0)) {
+        end_load(session);
+        return;
+    }
+    struct ticket *reading =
+        ticket_create(service, TICKET_READ, (struct reply_to){on_catalog_read, session});
+    if (!reading)
+        return;
+    reading->key = session->key;
+    curator_await(reading, true, ticket_answer);
 }
 
 static void load(struct session *session) {
@@ -85,7 +113,8 @@ static void take_next_state(struct session *session, struct ticket *ticket) {
     ticket->next = (struct state){0};
     session->record = ticket->op.record;
     session->absence.code = ticket->kind == TICKET_DELETE ? STATUS_NOT_FOUND : STATUS_OK;
-    session->loaded = exists(session);
+    // A name may be of a class that could not be read back, which a load finds out.
+    session->loaded = exists(session) && ticket->track_id == 0;
     thumbnails_keep(&ticket->service->thumbnails, &ticket->cuts);
     if (ticket->kind == TICKET_FRAME)
         preview_offer(ticket);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sessions/catalog.h"
 #include "sessions/json.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fields are copied as they lie in memory");
@@ -111,6 +112,12 @@ static void code_options(struct codec *codec, struct state *state) {
     struct codec text = take(codec, MIN(codec->left, MAX_OPTIONS_BYTES));
     json_t *saved = json_loadb((const char *)text.input, text.left, 0, NULL);
     require(codec, saved && options_restore(&state->options, saved, codec->model, &status));
+    const json_t *labels = json_object_get(saved, "classes");
+    for (size_t i = 0; i < json_array_size(labels) && !codec->damaged; i++) {
+        const char *label = json_string_value(json_array_get(labels, i));
+        state->lost_labels |= strcmp(label, OPTIONS_UNKNOWN_LABEL) != 0 &&
+                              class_find_label(codec->model, label) == ENGINE_UNKNOWN;
+    }
     json_decref(saved);
 }
 
@@ -374,4 +381,18 @@ bool state_decode(struct state *state, const uint8_t *bytes, size_t size,
         return true;
     state_fini(state);
     return false;
+}
+
+bool state_outruns(const struct state *state, const struct engine_info *model) {
+    for (int i = 0; i < state->tracks.count; i++) {
+        for (int k = 0; k < TRACK_VOTES; k++) {
+            const struct track_vote *vote = &state->tracks.items[i].votes[k];
+            if (vote->weight <= 0 || vote->class_id < CATALOG_FIRST_ID)
+                continue;
+            int index = class_find(model, vote->class_id);
+            if (index == ENGINE_UNKNOWN || class_is_forgotten(model, index))
+                return true;
+        }
+    }
+    return state->lost_labels;
 }

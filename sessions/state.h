@@ -13,6 +13,7 @@ struct state {
     struct order order;
     struct tracks tracks;
     struct census census;
+    bool lost_labels; // state_decode dropped some of `classes`, which its model lacks
 };
 
 void state_init(struct state *state, const struct engine_info *model);
@@ -26,3 +27,7 @@ bool state_encode(const struct state *state, const struct engine_info *model, st
 // STATUS_INVALID for damage. Embeddings and queries that other heads made are dropped.
 bool state_decode(struct state *state, const uint8_t *bytes, size_t size,
                   const struct engine_info *model, struct status *status);
+
+// Whether going on from a state that `model` decoded would erase a label in `classes`, or a vote
+// for a taught class. That is right only if the model is no older than the state.
+bool state_outruns(const struct state *state, const struct engine_info *model);

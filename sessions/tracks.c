@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "sessions/catalog.h"
 
@@ -113,6 +114,13 @@ int class_find(const struct engine_info *model, int class_id) {
             high = middle;
     }
     return low < model->class_count && model->classes[low].id == class_id ? low : ENGINE_UNKNOWN;
+}
+
+int class_find_label(const struct engine_info *model, const char *label) {
+    for (int i = model->class_count - 1; i >= 0; i--)
+        if (strcasecmp(model->classes[i].label, label) == 0)
+            return i;
+    return ENGINE_UNKNOWN;
 }
 
 const struct engine_class *class_at(const struct engine_info *model, int class_index) {

@@ -106,5 +106,7 @@ float track_likeness(const struct track *track, const struct sighting *sighting)
 
 // The index of a class among the model's, or ENGINE_UNKNOWN.
 int class_find(const struct engine_info *model, int class_id);
+// The same by label, in any case. A taught class goes before one of the model's own.
+int class_find_label(const struct engine_info *model, const char *label);
 // The class at an index, which may be ENGINE_UNKNOWN.
 const struct engine_class *class_at(const struct engine_info *model, int class_index);

@@ -208,3 +208,34 @@ def test_replicas_share_classes_and_pictures(blobs: Program, tmp_path: Path) -> 
         assert first.request("DELETE", "/v1/classes/nut").status_code == 204
         expected = UNTAUGHT | {BOLT[1]: "bolt", LIMOUSINE[1]: "limo"}
         wait_for(lambda: seen(first) == seen(second) == expected)
+
+
+@pytest.mark.parametrize("change", ["name", "name again", "classes"])
+def test_a_replica_that_is_behind_erases_nothing(
+    blobs: Program, tmp_path: Path, change: str
+) -> None:
+    gate = Gate(tmp_path)
+    with (
+        serve(blobs, "--state", tmp_path / "state") as first,
+        serve(blobs, "--state", tmp_path / "state", env=gate.env) as behind,
+    ):
+        if change == "name again":
+            ok(show(first, "nut"), 201)
+            assert first.request("DELETE", "/v1/classes/nut").status_code == 204
+        first.create("a", unknown=True, keyframes="all")
+        nut = track_at(first.track("a", SCENE), NUT[1])
+        gate.close()
+        held = behind.send_later("a", SCENE)
+        gate.wait_until_holding()
+        if change == "classes":
+            ok(show(first, "nut"), 201)
+            ok(first.put("a", classes=["car", "nut"]))
+        else:
+            ok(name(first, "nut", nut["track_id"]), 201)
+        gate.open()
+        ok(held.result())
+        if change == "classes":
+            assert ok(first.get("/v1/sessions/a"))["options"]["classes"] == ["car", "nut"]
+        else:
+            listed = ok(first.get("/v1/sessions/a/tracks"))["tracks"]
+            assert [t["track_id"] for t in listed if t["label"] == "nut"] == [nut["track_id"]]
