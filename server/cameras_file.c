@@ -90,6 +90,16 @@ static bool check_owner(const json_t *owner, struct status *status) {
            FAIL(status, STATUS_INVALID, "owner must be the name of a key");
 }
 
+// Only the store knows the taught labels, so of such a list this checks the form, and the PUT the
+// rest.
+static bool check_option(struct options *options, const json_t *change,
+                         const struct engine_info *model, struct status *status) {
+    struct options unused;
+    if (model->is_teachable && json_array_size(json_object_get(change, "classes")) > 0)
+        return options_restore(&unused, change, model, status);
+    return options_apply(options, change, OPTIONS_SESSION, model, status);
+}
+
 // Applies the options one at a time, to learn which is wrong.
 static bool check_camera(json_t *camera, const struct engine_info *model, struct place *place,
                          struct status *status) {
@@ -101,9 +111,8 @@ static bool check_camera(json_t *camera, const struct engine_info *model, struct
         place->option++;
         json_t *change = json_pack("{s:O}", name, value);
         bool ok = (change || FAIL_MEMORY(status)) && expand(value, status) &&
-                  (strcmp(name, "owner") == 0
-                       ? check_owner(value, status)
-                       : options_apply(&options, change, OPTIONS_SESSION, model, status));
+                  (strcmp(name, "owner") == 0 ? check_owner(value, status)
+                                              : check_option(&options, change, model, status));
         json_decref(change);
         if (!ok)
             return false;

@@ -5,8 +5,9 @@
 
 #include "sessions/options.h"
 
-// Returns the object with the variables filled in, if a PUT would take each of its members. A
-// failure names the path and the line, and quotes no password.
+// Returns the object with the variables filled in, if a PUT would take each of its members, given
+// that their labels have been taught. A failure names the path and the line, and quotes no
+// password.
 json_t *cameras_file_load(const char *path, const struct engine_info *model, struct status *status);
 
 // Whose session one member of that object is.

@@ -116,17 +116,14 @@ static void on_result(struct reply *reply, void *context) {
     leave(exchange);
 }
 
-// What the service would refuse at once must not cost an earlier sequence its tracks.
-static bool check_start(struct exchange *exchange, const struct engine_info *model) {
+// What the service would refuse at once must not cost an earlier sequence its tracks. The options
+// are left to the service, which knows the owner's taught classes.
+static bool check_start(struct exchange *exchange) {
     const struct inference *inference = &exchange->inference;
     struct status *status = &exchange->answer.status;
-    struct options options;
     struct order_claim claim;
     struct image_info info;
-    options_init(&options, model);
-    if (!options_apply(&options, inference->changes, OPTIONS_SESSION, model, status))
-        exchange->answer.code = "invalid_option";
-    else if (!order_claim_init(&claim, &inference->frame, status))
+    if (!order_claim_init(&claim, &inference->frame, status))
         exchange->answer.code = "invalid_parameter";
     else if (!image_probe(&inference->frame.image, service_limits(exchange->service)->max_pixels,
                           &info, status))
@@ -140,7 +137,7 @@ static bool check_start(struct exchange *exchange, const struct engine_info *mod
 
 // All join the session's line at once, so a request that follows on another connection cannot come
 // between them.
-static void submit(struct exchange *exchange, const struct engine_info *model) {
+static void submit(struct exchange *exchange) {
     const struct inference *inference = &exchange->inference;
     struct service *service = exchange->service;
     const char *owner = exchange->owner, *id = inference->session;
@@ -149,13 +146,15 @@ static void submit(struct exchange *exchange, const struct engine_info *model) {
                         await(exchange, on_result));
         return;
     }
+    struct frame_request frame = inference->frame;
     if (inference->starts) {
-        if (!check_start(exchange, model))
+        if (!check_start(exchange))
             return;
-        service_delete(service, owner, id, await(exchange, on_cleared));
+        frame.follows = inference->changes;
+        service_delete_for(service, owner, id, inference->changes, await(exchange, on_cleared));
         service_put(service, owner, id, inference->changes, await(exchange, on_started));
     }
-    service_frame(service, owner, id, &inference->frame, await(exchange, on_result));
+    service_frame(service, owner, id, &frame, await(exchange, on_result));
 }
 
 static bool measure_json(const struct call *call, size_t *size, struct status *status) {
@@ -191,6 +190,6 @@ void handle_inference(const struct call *call) {
               inference_read(&exchange->inference, request_body(call->request), json_size, status);
     service_charge(exchange->service, exchange->inference.decoded.size);
     if (ok)
-        submit(exchange, call->api->model);
+        submit(exchange);
     leave(exchange);
 }

@@ -278,11 +278,18 @@ void service_import(struct service *service, const char *owner, const char *id,
         enqueue_if(check_open(put) && check_key(put, owner, id) && copy_export(put, exported), put);
 }
 
-void service_delete(struct service *service, const char *owner, const char *id,
-                    struct reply_to to) {
+void service_delete_for(struct service *service, const char *owner, const char *id,
+                        const json_t *changes, struct reply_to to) {
     struct ticket *ticket = ticket_create(service, TICKET_DELETE, to);
     if (ticket)
-        enqueue_if(check_open(ticket) && check_key(ticket, owner, id), ticket);
+        enqueue_if(check_open(ticket) && check_key(ticket, owner, id) &&
+                       (!changes || copy_changes(ticket, changes, false)),
+                   ticket);
+}
+
+void service_delete(struct service *service, const char *owner, const char *id,
+                    struct reply_to to) {
+    service_delete_for(service, owner, id, NULL, to);
 }
 
 static bool check_claim(struct ticket *frame, const struct frame_request *given) {
@@ -298,6 +305,7 @@ void service_frame(struct service *service, const char *owner, const char *id,
         return;
     frame->lock = request->lock;
     enqueue_if(check_open(frame) && check_key(frame, owner, id) && check_claim(frame, request) &&
+                   (!request->follows || copy_changes(frame, request->follows, false)) &&
                    batcher_admit(frame, &request->image),
                frame);
 }

@@ -120,6 +120,7 @@ struct frame_request {
     int64_t after;                   // hold this frame until that one is done
     const char *restart;             // a camera's boot token, or NULL
     const struct service_lock *lock; // the writer's, if it holds one
+    const json_t *follows; // the changes of a PUT just before, or NULL; if invalid, they refuse it
     bool from_source; // a session with a source takes only these frames, and no other takes any
 };
 
@@ -194,6 +195,10 @@ void service_import(struct service *service, const char *owner, const char *id,
 
 // Ends a session, after the frames that it has already accepted.
 void service_delete(struct service *service, const char *owner, const char *id, struct reply_to to);
+
+// The same, to make way for a PUT of `changes`. If those are invalid, it fails as the PUT will.
+void service_delete_for(struct service *service, const char *owner, const char *id,
+                        const json_t *changes, struct reply_to to);
 
 // Answers with {sessions: [{id, expires_at}], next}, by id. `next` is null on the last page, and
 // otherwise the `cursor` for the next one; the first page's is NULL. A `limit` of 0 means 100.

@@ -82,7 +82,7 @@ struct ticket {
     struct session *session;
     TAILQ_ENTRY(ticket) link; // in the session's line, or among its held frames
     int64_t track_id;         // of a thumbnail that is asked for, or a track that is named
-    json_t *changes;          // of a PUT
+    json_t *changes;          // of a PUT, or of the one that this depends on
     struct buffer imported;   // of a PUT that replaces the session: a state
     struct state next;        // what the session becomes if the commit succeeds
 

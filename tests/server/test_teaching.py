@@ -14,6 +14,7 @@ from serving import GREEN, RED, Daemon, Gate, Json, draw, encode, ok, problem, s
 from storing import redis
 
 from conftest import Program
+from mock_cameras import mjpeg, mock
 
 MAGENTA = (255, 0, 255)
 NUT, BOLT = (MAGENTA, (8, 8, 24, 24)), (MAGENTA, (48, 8, 48, 12))
@@ -239,3 +240,42 @@ def test_a_replica_that_is_behind_erases_nothing(
         else:
             listed = ok(first.get("/v1/sessions/a/tracks"))["tracks"]
             assert [t["track_id"] for t in listed if t["label"] == "nut"] == [nut["track_id"]]
+
+
+def test_a_sequence_may_start_with_taught_labels(blobs: Program, tmp_path: Path) -> None:
+    def start(classes: str) -> requests.Response:
+        data = [base64.b64encode(SCENE).decode()]
+        body = {
+            "inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": data}],
+            "parameters": {
+                "sequence_id": 1,
+                "sequence_start": True,
+                "size": 96,
+                "classes": classes,
+            },
+        }
+        return daemon.request("POST", "/v2/models/visd/infer", json=body)
+
+    with serve(blobs, "--state", tmp_path) as daemon:
+        ok(show(daemon, "nut"), 201)
+    with serve(blobs, "--state", tmp_path) as daemon:  # which has yet to read the classes
+        assert [o["data"] for o in ok(start("nut"))["outputs"] if o["name"] == "labels"] == [
+            ["nut"]
+        ]
+        before = ok(daemon.get("/v1/sessions/seq-1"))
+        problem(start("nut,bolt"), 400, "invalid_option", '"bolt"')
+        assert ok(daemon.get("/v1/sessions/seq-1")) == before
+
+
+def test_the_cameras_file_may_list_taught_labels(blobs: Program, tmp_path: Path) -> None:
+    path, state = tmp_path / "cameras.json", tmp_path / "state"
+    with serve(blobs, "--state", state) as daemon:
+        ok(show(daemon, "nut"), 201)
+    with mock(mjpeg()) as camera:
+        source = f"http://{camera.address}/"
+        cameras = {each: {"source": source, "classes": [each]} for each in ("nut", "bolt")}
+        path.write_text(json.dumps(cameras))
+        with serve(blobs, "--state", state, "--cameras", path) as daemon:
+            wait_for(lambda: camera.requests and 'unknown label "bolt"' in daemon.log())
+            assert ok(daemon.get("/v1/sessions/nut"))["options"]["classes"] == ["nut"]
+            problem(daemon.get("/v1/sessions/bolt"), 404, "session_not_found")
