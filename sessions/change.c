@@ -68,6 +68,11 @@ static bool apply_export(struct ticket *put) {
     redact_urls(known, shown, sizeof shown);
     if (!export_read(&put->next, &put->imported, put->model, &put->reply.status))
         return false;
+    if (!export_translate(&put->next, &put->imported, put->model, &put->reply.status)) {
+        put->reply.code =
+            put->reply.status.code == STATUS_CONFLICT ? "class_not_taught" : "invalid_state";
+        return false;
+    }
     if (strcmp(put->next.options.source, shown) == 0)
         memcpy(put->next.options.source, known, URL_SIZE);
     return true;

@@ -1,5 +1,6 @@
 // A session's state as a file for a user to keep or to move. It is what a store keeps (state.h),
-// without passwords, and with a checksum as its last section. Safe on any thread.
+// without passwords, with the labels of its taught classes, and with a checksum as its last
+// section. Safe on any thread.
 #pragma once
 
 #include "sessions/state.h"
@@ -13,3 +14,8 @@ bool export_write(struct state *state, const struct engine_info *model, struct b
 // Fails as state_decode does.
 bool export_read(struct state *state, const struct buffer *bytes, const struct engine_info *model,
                  struct status *status);
+
+// Gives the taught classes in what export_read made of `bytes` the ids that their labels have in
+// `model`. Fails with STATUS_CONFLICT if it lacks one, and STATUS_INVALID if an id has no label.
+bool export_translate(struct state *state, const struct buffer *bytes,
+                      const struct engine_info *model, struct status *status);

@@ -211,10 +211,10 @@ static bool check_options(struct ticket *ticket, const json_t *changes, enum opt
            blame(ticket, "invalid_option");
 }
 
-// What follows needs the owner's classes.
+// What follows needs the owner's classes; an import, the very latest.
 static void await_if(bool accepted, struct ticket *ticket, void (*then)(struct ticket *)) {
     if (accepted)
-        curator_await(ticket, false, then);
+        curator_await(ticket, ticket->imported.size > 0, then);
     else
         ticket_answer(ticket);
 }
@@ -336,13 +336,21 @@ static void write_page(struct ticket *ticket) {
                &ticket->reply.json, &ticket->reply.status);
 }
 
-static void fetched(struct ticket *ticket) {
-    if (ticket->op.status.code == STATUS_OK) {
-        ticket_work(ticket, true, ticket->work, ticket_answer);
-    } else {
-        ticket_fail_store(ticket, &ticket->op.status);
+static void write_fetched(struct ticket *ticket) {
+    if (ticket_has_failed(ticket))
         ticket_answer(ticket);
-    }
+    else
+        ticket_work(ticket, true, ticket->work, ticket_answer);
+}
+
+// An export must have every label, so it takes a catalog that is newer than the state.
+static void fetched(struct ticket *ticket) {
+    if (ticket->op.status.code != STATUS_OK)
+        ticket_fail_store(ticket, &ticket->op.status);
+    if (ticket->work == write_export && !ticket_has_failed(ticket))
+        curator_await(ticket, true, write_fetched);
+    else
+        write_fetched(ticket);
 }
 
 static void fetch(struct ticket *ticket) {

@@ -94,7 +94,8 @@ struct reply {
     // A stable name for the cause where the status is not enough, else NULL; static. One of
     // invalid_session_id, invalid_option, invalid_parameter, invalid_image, session_not_found,
     // session_expired, session_busy, invalid_state, frame_order, after_timeout, stale_restart,
-    // newer_state, too_many_sessions, too_many_bytes, key_limit, draining and store_unavailable.
+    // newer_state, class_not_taught, too_many_sessions, too_many_bytes, key_limit, draining and
+    // store_unavailable.
     const char *code;
     bool has_last_frame; // the failure is about frame order
     int64_t last_frame;  // then this is the last one done, or -1 if there is none

@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -279,3 +281,40 @@ def test_the_cameras_file_may_list_taught_labels(blobs: Program, tmp_path: Path)
             wait_for(lambda: camera.requests and 'unknown label "bolt"' in daemon.log())
             assert ok(daemon.get("/v1/sessions/nut"))["options"]["classes"] == ["nut"]
             problem(daemon.get("/v1/sessions/bolt"), 404, "session_not_found")
+
+
+def test_an_import_finds_taught_classes_by_their_labels(daemon: Daemon, blobs: Program) -> None:
+    def nut_at(x: int) -> bytes:
+        return encode(draw((MAGENTA, (x, 8, 24, 24))))
+
+    def restore(session: str) -> requests.Response:
+        exported = daemon.get(f"/v1/sessions/{session}/state").content
+        return other.request("PUT", f"/v1/sessions/{session}/state", data=exported)
+
+    ok(show(daemon, "nut"), 201)
+    zone = {"name": "all", "points": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    line = {"name": "door", "points": [[0.3, 1], [0.3, 0]]}
+    daemon.create("a", keyframes="all", lost_ms=0, zones=[zone], lines=[line])
+    daemon.create("idle", classes=["nut"])
+    for picture in nut_at(8), encode(draw()), *map(nut_at, range(8, 64, 4)):
+        daemon.track("a", picture)
+    counts = ok(daemon.get("/v1/sessions/a"))["counts"]
+    assert (counts["tracks"], counts["lines"]["door"]["in"]) == ({"nut": 2}, {"nut": 1})
+    with serve(blobs) as other:
+        assert ok(show(other, "limousine", LIMOUSINE[1]), 201)["class_id"] == 1000
+        for session in "a", "idle":
+            problem(restore(session), 409, "class_not_taught", '"nut"')
+            problem(other.get(f"/v1/sessions/{session}"), 404, "session_not_found")
+        ok(show(other, "nut"), 201)
+        assert ok(restore("idle"), 201)["options"]["classes"] == ["nut"]
+        assert ok(restore("a"), 201)["counts"] == counts
+        listed = other.get("/v1/sessions/a/tracks").text
+        assert "limousine" not in listed
+        (nut,) = other.track("a", nut_at(64))["instances"]
+        assert (nut["track_id"], nut["class_id"], nut["label"]) == (2, 1001, "nut")
+
+        exported = daemon.get("/v1/sessions/a/state").content
+        bare = exported[: exported.rindex(b"LABL")]
+        bare += b"CSUM" + struct.pack("<II", 4, zlib.crc32(bare))
+        refused = other.request("PUT", "/v1/sessions/a/state", data=bare)
+        problem(refused, 400, "invalid_state", "no label for its class 1000")
