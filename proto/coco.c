@@ -112,6 +112,8 @@ static int compare_images(const void *a, const void *b) {
 }
 
 int coco_set_find_category(const struct coco_set *set, int64_t id) {
+    if (set->category_count == 0) // and so there is no array, which bsearch must have
+        return -1;
     struct coco_category key = {.id = (int)id};
     const struct coco_category *found =
         bsearch(&key, set->categories, (size_t)set->category_count, sizeof key, compare_categories);

@@ -186,7 +186,7 @@ def test_an_image(page: Page, daemon: Daemon, tmp_path: Path) -> None:
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     expect(page.locator("#timeline img")).not_to_have_js_property("naturalWidth", 0)
 
-    classes = page.get_by_label("Classes")
+    classes = page.get_by_role("combobox", name="Classes")
     classes.fill("persn")
     classes.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text('"persn"')

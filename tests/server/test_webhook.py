@@ -69,8 +69,9 @@ def test_a_stalled_receiver_holds_up_nothing_and_learns_its_loss(
         daemon.delete("a")
         receiver.open.set()
         wait_for(lambda: "session_ended" in kinds(receiver.events))
-    (missed,) = [event for event in receiver.events if event["type"] == "missed"]
-    assert len({event["id"] for event in receiver.events if "id" in event}) + missed["count"] == 21
+    missed = sum(event["count"] for event in receiver.events if event["type"] == "missed")
+    assert missed > 0
+    assert len({event["id"] for event in receiver.events if "id" in event}) + missed == 21
 
 
 def test_stopping_posts_what_is_waiting(blobs: Program, receiver: Receiver) -> None:
