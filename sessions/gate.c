@@ -13,7 +13,7 @@ static const float USUAL_MISFIT = 0.5f;
 
 // A frame's doubt is the side of a square as large as its unexplained part, as a share of the
 // frame.
-static const float MAX_DOUBT = 0.65f;
+static const float MAX_DOUBT = 0.55f;
 
 // A spot is a square of patches.
 enum { SPOT_SIDE = 4 };

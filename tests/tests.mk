@@ -75,9 +75,10 @@ check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(CUDA_CHECKED)
 	$(PYTEST)
 
 # Only with the stand-in engine: libgomp is not instrumented, so the real one looks full of races.
-# And only through the programs: Criterion's runner crashes under ThreadSanitizer.
+# And only through the programs: Criterion's runner crashes under ThreadSanitizer. What is left out
+# uses the same threads as `visd track`.
 check-threads: $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
-	$(PYTEST) -m stand_in
+	$(PYTEST) -m stand_in --ignore tests/bench --ignore-glob '*/test_eval*'
 
 # GCC's shared UBSan library ignores log_path beside ASan's, and conftest.py relies on that option.
 test-asan:
