@@ -44,6 +44,15 @@ def test_a_person_keeps_one_id(daemon: Daemon, clip: list[Image.Image]) -> None:
         assert 0.3 < mask_of(person).sum() / (width * height) < 0.9  # an outline, not a box
 
 
+def test_track_queries_keep_it_beside_unknown_objects(
+    daemon: Daemon, clip: list[Image.Image]
+) -> None:
+    results = play(daemon, "queries", clip[:3], tracker="rovis", unknown=True, min_score=0.3)
+    instances = [instance for result in results for instance in result["instances"]]
+    assert [one["track_id"] for one in instances if one["label"] == "person"] == [1] * 3
+    assert {one["class_id"] for one in instances if one["label"] == "unknown"} == {None}
+
+
 def test_masks_are_carried_by_default(daemon: Daemon, clip: list[Image.Image]) -> None:
     every = play(daemon, "every", clip[:4], classes=["person"], fps=25, keyframes="all")
     some = play(daemon, "some", clip[:4], classes=["person"], fps=25)
