@@ -245,7 +245,7 @@ def test_a_replica_that_is_behind_erases_nothing(
 
 
 def test_a_sequence_may_start_with_taught_labels(blobs: Program, tmp_path: Path) -> None:
-    def start(classes: str) -> requests.Response:
+    def start(daemon: Daemon, classes: str) -> requests.Response:
         data = [base64.b64encode(SCENE).decode()]
         body = {
             "inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": data}],
@@ -261,11 +261,11 @@ def test_a_sequence_may_start_with_taught_labels(blobs: Program, tmp_path: Path)
     with serve(blobs, "--state", tmp_path) as daemon:
         ok(show(daemon, "nut"), 201)
     with serve(blobs, "--state", tmp_path) as daemon:  # which has yet to read the classes
-        assert [o["data"] for o in ok(start("nut"))["outputs"] if o["name"] == "labels"] == [
-            ["nut"]
-        ]
+        assert [
+            o["data"] for o in ok(start(daemon, "nut"))["outputs"] if o["name"] == "labels"
+        ] == [["nut"]]
         before = ok(daemon.get("/v1/sessions/seq-1"))
-        problem(start("nut,bolt"), 400, "invalid_option", '"bolt"')
+        problem(start(daemon, "nut,bolt"), 400, "invalid_option", '"bolt"')
         assert ok(daemon.get("/v1/sessions/seq-1")) == before
 
 
