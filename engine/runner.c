@@ -122,19 +122,15 @@ static void frame_fini(struct frame *frame) {
 static float *lay_out_tracks(const struct model *model, const struct engine_job *job, int slots,
                              void **ports) {
     size_t width = model->config.width, rows = model->config.queries + slots;
-    float *blanks = calloc(rows + slots * (width + 4), sizeof(float));
+    float *blanks = calloc(rows + slots * width, sizeof(float));
     if (!blanks)
         return NULL;
     float *queries = blanks + rows;
-    struct box *boxes = (struct box *)(queries + slots * width);
-    for (int i = 0; i < job->track_count; i++) {
+    for (int i = 0; i < job->track_count; i++)
         memcpy(queries + i * width, job->tracks[i].values, width * sizeof(float));
-        boxes[i] = job->tracks[i].box;
-    }
     for (size_t row = model->config.queries + job->track_count; row < rows; row++)
         blanks[row] = ATTENTION_BLOCKED;
     ports[PORT_TRACKS] = queries;
-    ports[PORT_TRACK_BOXES] = boxes;
     return ports[PORT_BLANKS] = blanks;
 }
 

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/vector.h"
+
 bool course_goes_on(const struct classroom *classroom, struct status *status) {
     return !*classroom->config->stop || FAIL(status, STATUS_UNAVAILABLE, "stopped");
 }
@@ -20,14 +22,9 @@ bool course_side_by_side(int64_t count,
 }
 
 void course_add_gradients(const struct tensors *weights, void *const *sums, void *const *more) {
-    for (int i = 0; i < weights->count; i++) {
-        float *sum = sums[i];
-        const float *gradient = more[i];
-        size_t count = sum ? weights->items[i]->count : 0;
-#pragma omp simd
-        for (size_t k = 0; k < count; k++)
-            sum[k] += gradient[k];
-    }
+    for (int i = 0; i < weights->count; i++)
+        if (sums[i])
+            vector_add(sums[i], 1, more[i], weights->items[i]->count);
 }
 
 bool shelf_init(struct shelf *shelf, const struct train_config *config, struct status *status) {

@@ -17,7 +17,6 @@ enum port {
 
     // Decoding has a row for each static query, and then one for each slot of a track.
     PORT_TRACKS,      // [1, 1, slots, width]
-    PORT_TRACK_BOXES, // [1, 1, slots, 4], each a struct box
     PORT_BLANKS,      // [1, 1, 1, rows]: an attention bias that hides the slots not in use
     PORT_QUERIES,     // [1, 1, rows, width]
     PORT_CLASSES,     // [1, 1, rows, labels + 1], logits
