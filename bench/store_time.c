@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "sessions/state.h"
-#include "sessions/store.h"
+#include "sessions/store/store.h"
 
 enum {
     TRACKS = 20,

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "sessions/tracker.h"
+#include "sessions/tracking/tracker.h"
 
 enum { WIDTH = 854, HEIGHT = 480, SIDE = 64, FRAMES = 100, MOST = 256 };
 

@@ -9,7 +9,7 @@
 #include "cli/command.h"
 #include "cli/settings.h"
 #include "proto/footage.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 enum { CLIP_MAX_BYTES = 256 << 20, MAX_PIXELS = 1 << 28, DRAWN_QUALITY = 90 };
 

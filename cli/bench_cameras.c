@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "cli/bench.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 enum { MAX_REPLY_BYTES = 64 << 20, CONNECT_TIMEOUT_S = 10, REPLY_TIMEOUT_S = 120, POLL_MS = 200 };
 

@@ -7,9 +7,9 @@
 #include "cli/bench.h"
 #include "cli/bench_profile.h"
 #include "cli/model.h"
-#include "sessions/json.h"
-#include "sessions/link.h"
-#include "sessions/unknown.h"
+#include "sessions/tracking/link.h"
+#include "sessions/tracking/unknown.h"
+#include "sessions/values/json.h"
 
 enum { MAX_IMAGES = 16 }; // spread over the clips, since the work grows with the objects in view
 

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 enum { PEAK_SIDE = 48, PEAK_CHANNELS = 128, PEAK_TRIES = 8, PEAK_RUNS = 4 };
 enum { PEAK_WINDOW = 5 }; // 3x3 may be Winograd's, which leaves products out

@@ -10,7 +10,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
-#include "sessions/options.h"
+#include "sessions/values/options.h"
 
 enum { MAX_FLAGS = 128, MAX_NAME = 64 };
 

@@ -4,9 +4,10 @@
 #include <jansson.h>
 
 #include "cli/flags.h"
-#include "sessions/options.h"
+#include "sessions/values/options.h"
 
-// Gives a new object of changes, as in sessions/options.h. Ranges and labels are checked later.
+// Gives a new object of changes, as in sessions/values/options.h. Ranges and labels are checked
+// later.
 json_t *settings_parse(const struct flags *flags, struct status *status);
 
 // Gives the options of a session that is to answer every frame of a file.

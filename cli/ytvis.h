@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "sessions/result.h"
+#include "sessions/values/result.h"
 
 // A zeroed one is empty and ready.
 struct ytvis {

@@ -18,7 +18,7 @@
 #include "proto/camera.h"
 #include "server/cameras_file.h"
 #include "server/problem.h"
-#include "sessions/lease.h"
+#include "sessions/store/lease.h"
 
 struct feed {
     struct cameras *cameras;

@@ -3,7 +3,7 @@
 // of the environment.
 #pragma once
 
-#include "sessions/options.h"
+#include "sessions/values/options.h"
 
 // Returns the object with the variables filled in, if a PUT would take each of its members, given
 // that their labels have been taught. A failure names the path and the line, and quotes no

@@ -8,7 +8,7 @@
 #include "base/version.h"
 #include "server/handlers.h"
 #include "server/inference.h"
-#include "sessions/order.h"
+#include "sessions/values/order.h"
 
 struct exchange {
     struct request *request;

@@ -13,7 +13,7 @@
 #include "server/stream.h"
 #include "sessions/feeder.h"
 #include "sessions/lock.h"
-#include "sessions/order.h"
+#include "sessions/values/order.h"
 
 enum { MAX_BACKLOG_BYTES = 256 << 10 };
 

@@ -4,7 +4,7 @@
 
 #include "server/problem.h"
 #include "server/routes.h"
-#include "sessions/store.h"
+#include "sessions/store/store.h"
 
 enum { CALL_MAX_PARAMETERS = 32, CALL_MAX_TEXT_BYTES = 16 << 10 };
 

@@ -11,7 +11,7 @@
 
 #include "base/macros.h"
 #include "server/inference.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 enum { LENGTH_BYTES = 4 }; // in front of each element of a binary BYTES tensor
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "server/inference.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 enum datatype { INT32, INT64, FP32, BYTES };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/http.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 struct problem {
     const struct status *status;

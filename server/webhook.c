@@ -13,7 +13,7 @@
 #include "base/macros.h"
 #include "base/version.h"
 #include "proto/download.h"
-#include "sessions/lease.h"
+#include "sessions/store/lease.h"
 
 enum {
     POST_TIMEOUT_MS = 10000,

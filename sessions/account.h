@@ -3,8 +3,8 @@
 // loop's thread.
 #pragma once
 
+#include "base/workers.h"
 #include "sessions/service.h"
-#include "sessions/workers.h"
 
 struct account {
     SLIST_ENTRY(account) link;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "sessions/describe.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 struct moment {
     struct store_events *events;

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "engine/replay.h"
-#include "sessions/unknown.h"
+#include "sessions/tracking/unknown.h"
 
 static void run_engine(void *context, void *const *tickets, int count) {
     struct service *service = context;

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "sessions/ticket.h"
-#include "sessions/tracker.h"
+#include "sessions/tracking/tracker.h"
 
 struct workers *batcher_create(uv_loop_t *loop, struct service *service, struct status *status);
 

@@ -8,7 +8,8 @@
 #include <string.h>
 
 #include "sessions/describe.h"
-#include "sessions/json.h"
+#include "sessions/events.h"
+#include "sessions/values/json.h"
 
 // The margin is the larger of these shares: of the frame's short side, and of the object's long
 // one.

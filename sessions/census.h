@@ -2,7 +2,8 @@
 // any thread.
 #pragma once
 
-#include "sessions/order.h"
+#include "sessions/values/order.h"
+#include "sessions/values/result.h"
 
 // A track that has been seen since the session has had a zone or a line.
 struct visitor {

@@ -7,8 +7,8 @@
 #include "sessions/announce.h"
 #include "sessions/describe.h"
 #include "sessions/export.h"
-#include "sessions/json.h"
 #include "sessions/session.h"
+#include "sessions/values/json.h"
 
 static bool admit_source(struct ticket *put) {
     const struct source_keeper *keeper = &put->service->sources;
@@ -42,7 +42,7 @@ static bool begin_epoch(struct ticket *put) {
     op->former = put->session->record;
     op->record = (struct store_record){0};
     op->limit = accounts_limits(&put->service->accounts, put->key.owner).max_sessions;
-    return session_draw_random(&op->record.epoch, sizeof op->record.epoch, &put->reply.status) &&
+    return store_draw_random(&op->record.epoch, sizeof op->record.epoch, &put->reply.status) &&
            announce_former(put);
 }
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/vector.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 static const float GROUP_LIKENESS = 0.6f;
 

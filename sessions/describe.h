@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sessions/state.h"
-#include "sessions/store.h"
+#include "sessions/store/store.h"
 
 json_t *describe_session(const char *id, const struct store_record *record,
                          const struct state *state, const struct engine_info *model);

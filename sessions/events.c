@@ -10,9 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sessions/journal.h"
-#include "sessions/json.h"
-#include "sessions/lease.h"
+#include "sessions/store/journal.h"
+#include "sessions/store/lease.h"
+#include "sessions/values/json.h"
 
 enum { EVENT_LANES = LANE_FRAMES + 1, ID_DIGITS = 16 };
 

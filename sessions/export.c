@@ -11,8 +11,8 @@
 #include <string.h>
 
 #include "base/redact.h"
-#include "sessions/catalog.h"
-#include "sessions/json.h"
+#include "sessions/values/catalog.h"
+#include "sessions/values/json.h"
 
 enum { FIRST_SECTION = 12, ID_TEXT_SIZE = 16 };
 

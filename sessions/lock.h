@@ -2,7 +2,8 @@
 // and deletions get STATUS_CONFLICT. For the service's thread.
 #pragma once
 
-#include "sessions/lease.h"
+#include "sessions/service.h"
+#include "sessions/store/lease.h"
 
 struct service_lock {
     struct store_key key;

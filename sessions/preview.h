@@ -2,7 +2,8 @@
 // a viewer is ready for one, and after its frame has been answered. For the service's thread.
 #pragma once
 
-#include "sessions/store.h"
+#include "sessions/service.h"
+#include "sessions/store/store.h"
 
 struct ticket;
 

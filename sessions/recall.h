@@ -2,10 +2,10 @@
 // masks. They are in memory only. For the loop's thread, unless a function says otherwise.
 #pragma once
 
-#include "sessions/carry.h"
-#include "sessions/gate.h"
-#include "sessions/store.h"
-#include "sessions/tracker.h"
+#include "sessions/keyframes/carry.h"
+#include "sessions/keyframes/gate.h"
+#include "sessions/store/store.h"
+#include "sessions/tracking/tracker.h"
 
 enum {
     RECALL_IDLE_MS = 30000, // how long it outlives its frame

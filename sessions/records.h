@@ -5,7 +5,8 @@
 // the latest within service_destroy. What it is given lasts until it returns.
 #pragma once
 
-#include "sessions/journal.h"
+#include "sessions/service.h"
+#include "sessions/store/journal.h"
 
 enum { RECORD_MAX_BYTES = 256 << 10, NOTICE_MAX_BYTES = 256 << 10 };
 

@@ -11,11 +11,11 @@
 #include "sessions/batcher.h"
 #include "sessions/describe.h"
 #include "sessions/export.h"
-#include "sessions/json.h"
 #include "sessions/lock.h"
 #include "sessions/preview.h"
 #include "sessions/session.h"
 #include "sessions/teaching.h"
+#include "sessions/values/json.h"
 
 enum {
     DEFAULT_PAGE = 100,
@@ -243,7 +243,7 @@ static bool copy_changes(struct ticket *put, const json_t *changes, bool generat
 static bool generate_key(struct ticket *put, const char *owner) {
     uint64_t bits[2];
     char id[2 * sizeof bits + 1];
-    if (!session_draw_random(bits, sizeof bits, &put->reply.status))
+    if (!store_draw_random(bits, sizeof bits, &put->reply.status))
         return false;
     snprintf(id, sizeof id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
     set_key(put, owner, id);

@@ -11,29 +11,13 @@
 #include <uv.h>
 
 #include "sessions/events.h"
-#include "sessions/result.h"
 #include "sessions/statistics.h"
+#include "sessions/values/order.h"
+#include "sessions/values/result.h"
 
 // Sessions belong to an owner, and the ids of two owners never meet. This is the owner where
 // clients are not told apart.
 #define SERVICE_DEFAULT_OWNER "default"
-
-enum {
-    SERVICE_MAX_NAME = 128,        // bytes in a session id, an owner or a restart token
-    SERVICE_MAX_PAGE = 1000,       // sessions in one page of a list
-    SERVICE_MAX_ENDED = 32,        // ended tracks that a session remembers
-    SERVICE_RETRY_FRAMES = 8,      // how many of a session's last frames can be sent again
-    SERVICE_GENERATED_TTL_S = 300, // the default ttl_s of a session with a generated id
-
-    // Of what one owner teaches.
-    SERVICE_MAX_LABEL = 64,    // bytes
-    SERVICE_MAX_LABELS = 1000, // forgotten ones count, since they keep their ids
-    SERVICE_MAX_EXAMPLES = 256,
-    SERVICE_MAX_CLASS_EXAMPLES = 32,
-};
-
-// The highest frame number and time: the last integer that every JSON reader holds exactly.
-#define SERVICE_MAX_NUMBER ((INT64_C(1) << 53) - 1)
 
 // Zero means the default.
 struct service_limits {
@@ -112,23 +96,6 @@ struct reply_to {
     void (*done)(struct reply *reply, void *context);
     void *context;
 };
-
-struct frame_request {
-    struct image_source image;
-    bool has_frame, has_time, has_after;
-    int64_t frame;                   // without it, the last number + 1
-    double time_ms;                  // capture time
-    int64_t after;                   // hold this frame until that one is done
-    const char *restart;             // a camera's boot token, or NULL
-    const struct service_lock *lock; // the writer's, if it holds one
-    const json_t *follows; // the changes of a PUT just before, or NULL; if invalid, they refuse it
-    bool from_source; // a session with a source takes only these frames, and no other takes any
-};
-
-// Reads one parameter of a frame: frame, time_ms, after or restart, whose text is borrowed. Fails,
-// naming it, if it is none of these, is given twice or is no number. Safe on any thread.
-bool frame_request_parse(struct frame_request *request, const char *name, const char *text,
-                         struct status *status);
 
 // Whether a session may be named so. Safe on any thread.
 bool service_is_id(const char *id);

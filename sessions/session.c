@@ -285,11 +285,6 @@ static void serve_frame(struct session *session, struct ticket *frame) {
     }
 }
 
-bool session_draw_random(void *bytes, size_t size, struct status *status) {
-    int error = uv_random(NULL, NULL, bytes, size, 0, NULL);
-    return error == 0 || FAIL(status, STATUS_IO, "no random numbers: %s", uv_strerror(error));
-}
-
 static bool is_away(const struct ticket *ticket) {
     return ticket->stage != FRAME_NEW && ticket->stage != FRAME_PREPARED &&
            ticket->stage != FRAME_READY && ticket->stage != FRAME_DETECTED;

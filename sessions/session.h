@@ -55,9 +55,6 @@ int64_t session_expiry(const struct state *state);
 // Whether a frame is a client's in a session with a source, or the other way round.
 bool session_is_stray(const struct ticket *frame);
 
-// For epochs and generated ids.
-bool session_draw_random(void *bytes, size_t size, struct status *status);
-
 // Makes the write of a PUT or a DELETE at the head of the line, or fails it.
 void change_serve(struct ticket *ticket);
 

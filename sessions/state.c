@@ -10,8 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sessions/catalog.h"
-#include "sessions/json.h"
+#include "sessions/values/catalog.h"
+#include "sessions/values/json.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fields are copied as they lie in memory");
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "sessions/census.h"
-#include "sessions/order.h"
-#include "sessions/tracks.h"
+#include "sessions/tracking/tracks.h"
+#include "sessions/values/order.h"
 
 enum { STATE_FORMAT = 1 };
 

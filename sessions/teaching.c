@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "sessions/batcher.h"
-#include "sessions/json.h"
+#include "sessions/values/json.h"
 
 enum { MOST_DECODED_SIDE = 1440 };
 

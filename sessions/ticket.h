@@ -3,12 +3,12 @@
 #pragma once
 
 #include "sessions/account.h"
-#include "sessions/catalog.h"
 #include "sessions/recall.h"
 #include "sessions/records.h"
 #include "sessions/state.h"
-#include "sessions/thumbnails.h"
+#include "sessions/tracking/thumbnails.h"
 #include "sessions/upkeep.h"
+#include "sessions/values/catalog.h"
 
 TAILQ_HEAD(ticket_list, ticket);
 

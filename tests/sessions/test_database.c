@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "sessions/store.h"
+#include "sessions/store/store.h"
 #include "tests/support/rig.h"
 
 TestSuite(database, .timeout = 60);

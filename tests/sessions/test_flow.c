@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "sessions/carry.h"
-#include "sessions/gate.h"
+#include "sessions/keyframes/carry.h"
+#include "sessions/keyframes/gate.h"
 
 TestSuite(flow, .timeout = 60);
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "sessions/store_backend.h"
+#include "sessions/store/store_backend.h"
 #include "tests/support/redis_server.h"
 #include "tests/support/rig.h"
 

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
 #include "base/random.h"
-#include "sessions/thumbnails.h"
+#include "sessions/tracking/thumbnails.h"
 
 TestSuite(thumbnails, .timeout = 60);
 

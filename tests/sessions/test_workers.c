@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "sessions/workers.h"
+#include "base/workers.h"
 
 TestSuite(workers, .timeout = 60);
 

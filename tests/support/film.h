@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sessions/state.h"
-#include "sessions/tracker.h"
+#include "sessions/tracking/tracker.h"
 
 enum { FILM_SIDE = 200, FILM_MOST = 12 };
 enum { PERSON, CAR, DOG }; // by class index
