@@ -2,8 +2,9 @@
 # make run       installs what is missing, builds, fetches the model and serves; ARGS adds flags
 # make demo      the same, but draws the tracks of VIDEO into build/demo.mp4
 # make test      installs what is missing, and runs every check
-# make install   copies the program, its man page, completion and unit under $(DESTDIR)$(PREFIX)
-# make deb       installs what is missing, and packs the same into build/visd_*.deb
+# make install   installs what is missing, builds, and copies the program, its man page, completion
+#                and unit under $(DESTDIR)$(PREFIX)
+# make deb       the same, but packs them into build/visd_*.deb
 # CONTRIBUTING.md has the checks one by one.
 
 BUILD ?= build
@@ -17,7 +18,7 @@ JOBS ?= $(shell nproc)
 # The targets that install packages go on in a second make, which then finds the libraries.
 IN_PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: all run demo install deb clean
+.PHONY: all run demo install install-files deb clean libraries
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/visd
@@ -33,7 +34,11 @@ demo::
 	$(BUILD)/visd track "$$VIDEO" --out $(BUILD)/demo.jsonl --overlay $(BUILD)/demo.mp4 $(ARGS)
 	@echo "Wrote $(BUILD)/demo.mp4 and $(BUILD)/demo.jsonl"
 
-install: $(BUILD)/visd
+install:
+	@scripts/install-packages build
+	@$(MAKE) $(IN_PARALLEL) install-files
+
+install-files: $(BUILD)/visd
 	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/visd"
 	$< --man-page > $(BUILD)/visd.1
 	$< --completion > $(BUILD)/visd.bash
@@ -44,7 +49,7 @@ install: $(BUILD)/visd
 deb:
 	@scripts/install-packages deb
 	@rm -rf $(BUILD)/deb $(BUILD)/visd_*.deb
-	@$(MAKE) $(IN_PARALLEL) install DESTDIR=$(BUILD)/deb PREFIX=/usr
+	@$(MAKE) $(IN_PARALLEL) install-files DESTDIR=$(BUILD)/deb PREFIX=/usr
 	scripts/make-deb $(BUILD)/deb $(BUILD)
 
 clean:
@@ -72,7 +77,11 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 LIBRARY := base proto engine sessions train server
 CLI_OBJECTS := $(call objects,$(call find,cli,*.c))
 
-$(BUILD)/obj/%.o: %.c
+libraries:
+	@pkg-config --print-errors --short-errors --exists $(PACKAGES) || \
+		! echo 'A library is missing: run scripts/install-packages build' >&2
+
+$(BUILD)/obj/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	@echo "cc $@"
 	@$(CC) $(VISD_CFLAGS) $(ISA) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@

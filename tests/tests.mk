@@ -1,6 +1,6 @@
 # The checks. Included by the Makefile.
 
-.PHONY: test lint format tidy check check-threads test-asan test-tsan
+.PHONY: test lint format tidy check check-threads test-asan test-tsan test-packages
 
 test:
 	@scripts/install-packages test
@@ -27,7 +27,7 @@ lint: tidy $(VENV)/installed
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check server/web
-	shellcheck .ci/run scripts/* examples/*.sh bench/*.sh
+	shellcheck .ci/run scripts/* examples/*.sh bench/*.sh tests/deploy/*.sh
 
 format: $(VENV)/installed
 	@clang-format -i $(FILES)
@@ -87,3 +87,6 @@ test-asan:
 
 test-tsan:
 	@$(MAKE) check-threads BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread'
+
+test-packages:
+	tests/deploy/packages.sh $(ARGS)

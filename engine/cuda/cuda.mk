@@ -52,7 +52,7 @@ $(PLUGIN): $(call objects,$(PLUGIN_SOURCES)) $(KERNEL_SOURCES:%.cu=$(BUILD)/obj/
 
 ifneq ($(HAS_CUDA),)
 all: $(PLUGIN)
-install: install-plugin
+install-files: install-plugin
 else ifneq ($(NVCC_ON_PATH),)
 all: | explain-cuda
 endif
