@@ -6,10 +6,15 @@ set -euo pipefail
 
 # ---- Inside a root ----
 
+fail() {
+    echo "FAILED: $1" >&2
+    exit 1
+}
+
 expect() {
     local what=$1 pattern=$2 text
     text=$(cat)
-    grep --quiet --extended-regexp -- "$pattern" <<<"$text" || ! echo "FAILED: $what: ${text:0:2000}" >&2
+    grep --quiet --extended-regexp -- "$pattern" <<<"$text" || fail "$what: ${text:0:2000}"
     echo "ok: $what"
 }
 
@@ -29,14 +34,15 @@ from_a_clone() {
     cd /srv/visd
     apt_install make
     make run >/srv/run.log 2>&1 &
-    until grep --quiet 'ready' /srv/run.log; do
-        kill -0 $! || ! cat /srv/run.log >&2
+    until grep --quiet 'ready in' /srv/run.log; do
+        kill -0 $! || fail "make run: $(tail /srv/run.log)"
         sleep 1
     done
     apt_install curl procps
     sed -n 's/^curl /curl --fail --silent --noproxy localhost /p' README.md | bash -e |
         expect "make run answers the README's requests" '"label": ?"person"'
-    pkill --parent $! && wait $!
+    pkill --parent $!
+    wait $!
 
     [[ $1 == --quick ]] || make test
     make install deb >/dev/null
@@ -55,10 +61,10 @@ from_the_package() {
         COMP_WORDS=(visd tr) COMP_CWORD=1; _visd visd tr visd; echo "${COMPREPLY[@]}"' |
         expect "completion" 'track'
     systemd-analyze verify visd.service
-    # The first x86-64 processors had SSE2 and no more, and Sandy Bridge has AVX but not AVX2.
-    for cpu in Opteron_G1 SandyBridge; do
-        qemu-x86_64 -cpu $cpu /usr/bin/visd track frame.jpg --set size=96 2>qemu.log |
-            expect "$cpu finds the person" '"label": ?"person"' || ! cat qemu.log >&2
+    # These have SSE2, SSE4 and AVX, and no more.
+    for cpu in Opteron_G1 Nehalem SandyBridge; do
+        qemu-x86_64 -cpu $cpu /usr/bin/visd track frame.jpg --set size=160 \
+            2> >(grep -v TCG >&2) | expect "$cpu finds the person" '"label": ?"person"'
     done
     apt-get -qq purge visd >/dev/null
     [[ ! -e /usr/bin/visd ]]
