@@ -32,9 +32,22 @@ def precisions_offered() -> list[str]:
 
 
 class Daemon:
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, pid: int) -> None:
+        self.url, self.pid = url, pid
         self.ready_s = 0.0
+
+    def _read_mib(self, field: str) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
+
+    def memory_mib(self) -> float:
+        return self._read_mib("VmRSS")
+
+    def peak_mib(self) -> float:
+        return self._read_mib("VmHWM")
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     def ask(self, method: str, path: str, body: bytes | None = None) -> Json:
         with closing(http.client.HTTPConnection(self.url.removeprefix("http://"))) as connection:
@@ -62,7 +75,7 @@ def serve(precision: str, state: Path | str, *more: str) -> Iterator[Daemon]:
     with subprocess.Popen([VISD, "serve", *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            daemon = Daemon(process.stdout.readline().strip())
+            daemon = Daemon(process.stdout.readline().strip(), process.pid)
             while not (daemon.url and daemon.accepts("GET", "/readyz")):
                 if process.poll() is not None:
                     raise RefusedError(f"visd did not start in {precision}")
