@@ -1,11 +1,12 @@
 // What handlers share: reading a parameter, and turning the service's answers into HTTP's.
+#include "server/call.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "proto/json_file.h"
-#include "server/handlers.h"
 
 bool parameter_read_count(const struct parameter *parameter, int max, int *count,
                           struct status *status) {
@@ -16,6 +17,22 @@ bool parameter_read_count(const struct parameter *parameter, int max, int *count
                     parameter->name, max, text);
     *count = (int)number;
     return true;
+}
+
+const char *call_parameter(const struct call *call, const char *name) {
+    for (int i = 0; i < call->parameter_count; i++)
+        if (strcmp(call->parameters[i].name, name) == 0)
+            return call->parameters[i].value;
+    return NULL;
+}
+
+bool call_read_count(const struct call *call, const char *name, const char *value, int max,
+                     int *count) {
+    struct status status;
+    if (!value || parameter_read_count(&(struct parameter){name, value}, max, count, &status))
+        return true;
+    call_refuse(call, &status, "invalid_parameter");
+    return false;
 }
 
 // Content-Type is not asked: `curl -d` sends a wrong one.

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "server/handlers.h"
 
 void handle_classes(const struct call *call) {
@@ -17,11 +18,7 @@ void handle_examples(const struct call *call) {
 
 void handle_forget(const struct call *call) {
     int example_id = 0;
-    struct status status;
-    if (call->item && !parameter_read_count(&(struct parameter){"the example's id", call->item},
-                                            INT_MAX, &example_id, &status))
-        call_refuse(call, &status, "invalid_parameter");
-    else
+    if (call_read_count(call, "the example's id", call->item, INT_MAX, &example_id))
         service_forget(call->api->service, call->owner, call->id, example_id, call_reply_to(call));
 }
 
@@ -45,10 +42,12 @@ static bool read_box(void *target, const struct parameter *parameter, struct sta
 
 static void teach_track(const struct call *call) {
     const struct buffer *body = request_body(call->request);
-    json_t *named =
-        body->size > 0 && body->size <= call->api->config->max_json_bytes
-            ? json_loadb((const char *)body->data, body->size, JSON_REJECT_DUPLICATES, NULL)
-            : NULL;
+    json_t *named = NULL;
+    if (body->size > 0 && body->size <= call->api->config->max_json_bytes) {
+        const char *text = (const char *)body->data;
+        size_t start = file_mark_length(text);
+        named = json_loadb(text + start, body->size - start, JSON_REJECT_DUPLICATES, NULL);
+    }
     struct example_request example = {0};
     json_int_t track_id = 0;
     if (json_unpack(named, "{s:s, s:I!}", "session", &example.session, "track_id", &track_id) ==

@@ -1,7 +1,6 @@
 // Server-sent events. A feed copies events from the history to its stream only while there is room,
 // so the history alone absorbs a slow reader.
 #include <stdlib.h>
-#include <string.h>
 
 #include "server/handlers.h"
 #include "server/stream.h"
@@ -112,21 +111,12 @@ static void on_placed(const struct status *status, void *context) {
 // The header wins, since a browser that reconnects sends its first URL again.
 static bool read_wishes(const struct call *call, struct subscription *wishes,
                         struct status *status) {
-    for (int i = 0; i < call->parameter_count; i++) {
-        const struct parameter *parameter = &call->parameters[i];
-        if (strcmp(parameter->name, "last_event_id") == 0)
-            wishes->after = parameter->value[0] ? parameter->value : NULL;
-        else if (strcmp(parameter->name, "types") != 0)
-            return FAIL(status, STATUS_INVALID,
-                        "unknown parameter \"%.100s\": this route takes types and last_event_id",
-                        parameter->name);
-        else if (!event_types_parse(parameter->value, &wishes->types, status))
-            return false;
-    }
-    const char *header = request_header(call->request, "Last-Event-ID");
-    if (header && *header)
-        wishes->after = header;
-    return true;
+    const char *after = request_header(call->request, "Last-Event-ID");
+    if (!after || !*after)
+        after = call_parameter(call, "last_event_id");
+    wishes->after = after && *after ? after : NULL;
+    const char *types = call_parameter(call, "types");
+    return !types || event_types_parse(types, &wishes->types, status);
 }
 
 static bool subscribe(struct feed *feed, const struct call *call, struct status *status) {

@@ -64,25 +64,10 @@ static void on_session_found(struct reply *reply, void *context) {
     preview_join(screen->service, &screen->viewer);
 }
 
-static bool read_rate(const struct call *call, int *max_fps, struct status *status) {
-    for (int i = 0; i < call->parameter_count; i++) {
-        const struct parameter *parameter = &call->parameters[i];
-        if (strcmp(parameter->name, "max_fps") != 0)
-            return FAIL(status, STATUS_INVALID,
-                        "unknown parameter \"%.100s\": this route takes max_fps", parameter->name);
-        if (!parameter_read_count(parameter, MAX_FPS, max_fps, status))
-            return false;
-    }
-    return true;
-}
-
 void handle_preview(const struct call *call) {
-    struct status status;
     int max_fps = 0;
-    if (!read_rate(call, &max_fps, &status)) {
-        call_refuse(call, &status, "invalid_parameter");
+    if (!call_read_count(call, "max_fps", call_parameter(call, "max_fps"), MAX_FPS, &max_fps))
         return;
-    }
     // It would stay blank. A 404 lets a proxy try the next replica without marking this one down.
     if (cameras_is_elsewhere(call->api->cameras, call->owner, call->id)) {
         problem_refuse(call->request, STATUS_NOT_FOUND, "camera_elsewhere",
@@ -112,12 +97,8 @@ static void on_thumbnail(struct reply *reply, void *request) {
 }
 
 void handle_thumbnail(const struct call *call) {
-    struct status status;
     int track_id = 0;
-    if (parameter_read_count(&(struct parameter){"the track", call->item}, INT_MAX, &track_id,
-                             &status))
+    if (call_read_count(call, "the track", call->item, INT_MAX, &track_id))
         service_thumbnail(call->api->service, call->owner, call->id, track_id,
                           (struct reply_to){on_thumbnail, call->request});
-    else
-        call_refuse(call, &status, "invalid_parameter");
 }

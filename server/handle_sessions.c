@@ -1,6 +1,4 @@
 // The routes that make, read and end sessions.
-#include <string.h>
-
 #include "server/handlers.h"
 
 void handle_session_put(const struct call *call) {
@@ -46,28 +44,10 @@ void handle_source(const struct call *call) {
                        "there is no session \"%.128s\" with a source", call->id);
 }
 
-static bool read_page(const struct call *call, const char **cursor, int *limit,
-                      struct status *status) {
-    for (int i = 0; i < call->parameter_count; i++) {
-        const struct parameter *parameter = &call->parameters[i];
-        if (strcmp(parameter->name, "cursor") == 0)
-            *cursor = parameter->value[0] ? parameter->value : NULL;
-        else if (strcmp(parameter->name, "limit") != 0)
-            return FAIL(status, STATUS_INVALID,
-                        "unknown parameter \"%.100s\": this route takes limit and cursor",
-                        parameter->name);
-        else if (!parameter_read_count(parameter, SERVICE_MAX_PAGE, limit, status))
-            return false;
-    }
-    return true;
-}
-
 void handle_session_list(const struct call *call) {
-    struct status status;
-    const char *cursor = NULL;
+    const char *cursor = call_parameter(call, "cursor");
     int limit = 0;
-    if (read_page(call, &cursor, &limit, &status))
-        service_list(call->api->service, call->owner, cursor, limit, call_reply_to(call));
-    else
-        call_refuse(call, &status, "invalid_parameter");
+    if (call_read_count(call, "limit", call_parameter(call, "limit"), SERVICE_MAX_PAGE, &limit))
+        service_list(call->api->service, call->owner, cursor && *cursor ? cursor : NULL, limit,
+                     call_reply_to(call));
 }

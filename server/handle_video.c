@@ -210,14 +210,7 @@ static void on_session_checked(struct reply *reply, void *context) {
 }
 
 static bool check_call(const struct call *call, struct status *status) {
-    for (int i = 0; i < call->parameter_count; i++)
-        if (strcmp(call->parameters[i].name, "restart") != 0)
-            return FAIL(status, STATUS_INVALID,
-                        "unknown parameter \"%.100s\": a video takes restart, and options belong "
-                        "to its session",
-                        call->parameters[i].name);
-    struct frame_request frame = {.restart =
-                                      call->parameter_count ? call->parameters[0].value : NULL};
+    struct frame_request frame = {.restart = call_parameter(call, "restart")};
     return order_claim_init(&(struct order_claim){0}, &frame, status) &&
            (!multipart_is_form(request_header(call->request, "Content-Type")) ||
             FAIL(status, STATUS_UNSUPPORTED,
@@ -265,8 +258,9 @@ void handle_video(const struct call *call) {
         .file = file,
         .limits = {api->model->threads, service_limits(api->service)->max_pixels},
     };
-    if (call->parameter_count > 0) {
-        snprintf(upload->restart, sizeof upload->restart, "%s", call->parameters[0].value);
+    const char *restart = call_parameter(call, "restart");
+    if (restart) {
+        snprintf(upload->restart, sizeof upload->restart, "%s", restart);
         upload->feeding.frame.restart = upload->restart;
     }
     service_get(api->service, call->owner, call->id, (struct reply_to){on_session_found, upload});

@@ -10,81 +10,13 @@
 #include "base/macros.h"
 #include "server/cors.h"
 #include "server/handlers.h"
+#include "server/route_table.h"
 #include "sessions/export.h"
-
-enum route_trait {
-    TAKES_JSON = 1 << 0,
-    TAKES_IMAGE = 1 << 1,
-    TAKES_QUERY = 1 << 2, // the handler refuses the parameters that it does not know
-    ANY_PHASE = 1 << 3,   // answers while loading and draining too
-    TAKES_VIDEO = 1 << 4,
-    TAKES_STATE = 1 << 5,
-    READINESS = 1 << 6, // fails once the daemon is told to stop, and while it has no store
-    LIVENESS = 1 << 7,  // like readiness, fails once the device is lost, which only a restart cures
-
-    // Without these, a route needs a key, and one that is not read-only unless it is a GET.
-    PUBLIC = 1 << 8,    // needs nothing, and so must show nothing of any owner
-    FOR_TOKEN = 1 << 9, // the token of session {id} will do, or any token if there is no {id}
-    WRITES = 1 << 10,
-    ONLY_READS = 1 << 11,
-};
-
-struct route {
-    const char *method;
-    const char *path; // "{id}" stands for one segment
-    void (*handle)(const struct call *call);
-    unsigned traits;
-};
-
-static const struct route routes[] = {
-    {"POST", "/v1/sessions/{id}/frames", handle_frame, TAKES_IMAGE | TAKES_QUERY | FOR_TOKEN},
-    {"POST", "/v1/sessions/{id}/video", handle_video, TAKES_VIDEO | TAKES_QUERY | FOR_TOKEN},
-    {"GET", "/v1/sessions/{id}/ws", handle_socket, FOR_TOKEN | WRITES},
-    {"GET", "/v1/sessions/{id}/tracks", handle_tracks, FOR_TOKEN},
-    {"GET", "/v1/sessions/{id}/tracks/{track}/thumbnail", handle_thumbnail, FOR_TOKEN},
-    {"GET", "/v1/sessions/{id}/preview", handle_preview, TAKES_QUERY | FOR_TOKEN},
-    {"GET", "/v1/sessions/{id}/events", handle_events, TAKES_QUERY | FOR_TOKEN},
-    {"GET", "/v1/events", handle_events, TAKES_QUERY},
-    {"GET", "/v1/sessions/{id}/source", handle_source, FOR_TOKEN},
-    {"POST", "/v1/sessions/{id}/token", handle_token, TAKES_JSON | ONLY_READS},
-    {"GET", "/v1/sessions/{id}/state", handle_state_get, 0},
-    {"PUT", "/v1/sessions/{id}/state", handle_state_put, TAKES_STATE},
-    {"PUT", "/v1/sessions/{id}", handle_session_put, TAKES_JSON},
-    {"GET", "/v1/sessions/{id}", handle_session_get, FOR_TOKEN},
-    {"DELETE", "/v1/sessions/{id}", handle_session_delete, 0},
-    {"POST", "/v1/sessions", handle_session_put, TAKES_JSON},
-    {"GET", "/v1/sessions", handle_session_list, TAKES_QUERY},
-    {"POST", "/v1/segment", handle_segment, TAKES_IMAGE | TAKES_QUERY},
-    {"GET", "/v1/classes", handle_classes, 0},
-    {"DELETE", "/v1/classes/{label}", handle_forget, 0},
-    {"POST", "/v1/classes/{label}/examples", handle_teach, TAKES_IMAGE | TAKES_QUERY},
-    {"GET", "/v1/classes/{label}/examples", handle_examples, 0},
-    {"DELETE", "/v1/classes/{label}/examples/{example}", handle_forget, 0},
-    {"GET", "/v1/info", handle_info, FOR_TOKEN},
-    {"GET", "/v2", handle_inference_server, 0},
-    {"GET", "/v2/health/live", handle_inference_live, LIVENESS | ANY_PHASE | PUBLIC},
-    {"GET", "/v2/health/ready", handle_inference_ready, READINESS | PUBLIC},
-    {"GET", "/v2/models/visd", handle_inference_model, 0},
-    {"GET", "/v2/models/visd/ready", handle_inference_ready, 0},
-    {"GET", "/v2/models/visd/config", handle_inference_config, 0},
-    {"POST", "/v2/models/visd/infer", handle_inference, TAKES_IMAGE},
-    {"GET", "/v2/models/visd/versions/1", handle_inference_model, 0},
-    {"GET", "/v2/models/visd/versions/1/ready", handle_inference_ready, 0},
-    {"GET", "/v2/models/visd/versions/1/config", handle_inference_config, 0},
-    {"POST", "/v2/models/visd/versions/1/infer", handle_inference, TAKES_IMAGE},
-    {"GET", "/metrics", handle_metrics, ANY_PHASE | PUBLIC},
-    {"GET", "/healthz", handle_health, LIVENESS | ANY_PHASE | PUBLIC},
-    {"GET", "/readyz", handle_readiness, READINESS | PUBLIC},
-    {"GET", "/", handle_web, ANY_PHASE | PUBLIC},
-    {"GET", "/openapi.json", handle_web, ANY_PHASE | PUBLIC},
-    {"GET", "/visd.js", handle_web, ANY_PHASE | PUBLIC},
-    {"GET", "/console/{file}", handle_web, ANY_PHASE | PUBLIC},
-};
 
 json_t *routes_describe(void) {
     json_t *list = json_array();
-    for (size_t i = 0; i < COUNT_OF(routes); i++)
-        list = json_push(list, json_sprintf("%s %s", routes[i].method, routes[i].path));
+    for (const struct route *route = route_table; route->method; route++)
+        list = json_push(list, json_sprintf("%s %s", route->method, route->path));
     return list;
 }
 
@@ -129,16 +61,29 @@ static bool add_parameter(const char *name, const char *value, void *context) {
     value = decode(resolution, value, strlen(value));
     if (!value)
         return FAIL_AT(status, "%.100s", name);
-    bool is_token = strcmp(name, "token") == 0, is_repeated = is_token && resolution->token;
-    for (int i = 0; i < call->parameter_count; i++)
-        is_repeated |= strcmp(call->parameters[i].name, name) == 0;
-    if (is_repeated)
+    bool is_token = strcmp(name, "token") == 0;
+    if (is_token ? resolution->token : call_parameter(call, name))
         return FAIL(status, STATUS_INVALID, "the parameter \"%.100s\" is given twice", name);
     if (is_token)
         resolution->token = value;
     else
         call->parameters[call->parameter_count++] = (struct parameter){name, value};
     return true;
+}
+
+static bool check_parameter(const struct route *route, const char *name, struct status *status) {
+    char known[128] = "";
+    for (const char *const *each = route->parameters; *each; each++) {
+        if (strcmp(*each, name) == 0)
+            return true;
+        size_t length = strlen(known);
+        snprintf(known + length, sizeof known - length, "%s%s", length > 0 ? " and " : "", *each);
+    }
+    return FAIL(status, STATUS_INVALID, "unknown parameter \"%.100s\": this route takes %s%s", name,
+                known[0] ? known : "none",
+                route->traits & TAKES_JSON    ? ", and options go in a JSON body"
+                : route->traits & TAKES_VIDEO ? ", and options belong to the session"
+                                              : "");
 }
 
 static bool read_url(struct resolution *resolution, const struct route *route) {
@@ -155,11 +100,9 @@ static bool read_url(struct resolution *resolution, const struct route *route) {
     }
     if (!request_each_parameter(call->request, add_parameter, resolution))
         return false;
-    if (call->parameter_count > 0 && !(route->traits & TAKES_QUERY))
-        return FAIL(&resolution->status, STATUS_INVALID, "unknown parameter \"%.100s\": %s",
-                    call->parameters[0].name,
-                    route->traits & TAKES_JSON ? "options go in a JSON body"
-                                               : "this route takes none");
+    for (int i = 0; i < call->parameter_count && !(route->traits & ANY_QUERY); i++)
+        if (!check_parameter(route, call->parameters[i].name, &resolution->status))
+            return false;
     return true;
 }
 
@@ -178,7 +121,7 @@ static bool path_matches(const char *pattern, const char *path) {
 static const struct route *match_route(const struct request *request) {
     const char *method = request_method(request);
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method; // the body is left out later
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
+    for (const struct route *route = route_table; route->method; route++)
         if (strcmp(route->method, wanted) == 0 && path_matches(route->path, request_path(request)))
             return route;
     return NULL;
@@ -188,7 +131,7 @@ static const struct route *match_route(const struct request *request) {
 static void refuse_route(struct request *request) {
     const char *path = request_path(request), *method = request_method(request);
     char allowed[64] = "";
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+    for (const struct route *route = route_table; route->method; route++) {
         if (!path_matches(route->path, path))
             continue;
         size_t length = strlen(allowed);

@@ -1,5 +1,5 @@
-// The API as the transport sees it: one table of routes, and the checks that come before any of
-// them. Belongs to the loop's thread.
+// The API as the transport sees it: the checks that come before any route of
+// route_table.c. Belongs to the loop's thread.
 #pragma once
 
 #include <jansson.h>
