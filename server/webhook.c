@@ -38,6 +38,7 @@ struct webhook {
 
     bool busy; // with an event, which is on its way or waits for another attempt
     char id[EVENT_ID_SIZE];
+    struct buffer body;
     int attempts;
 
     void (*closed)(void *context); // set by webhook_close
@@ -83,6 +84,7 @@ static void destroy(struct webhook *webhook) {
     curl_easy_cleanup(webhook->curl);
     curl_multi_cleanup(webhook->multi);
     curl_slist_free_all(webhook->headers);
+    buffer_fini(&webhook->body);
     if (webhook->lease)
         lease_end(webhook->lease, let_go);
     uv_close((uv_handle_t *)&webhook->curl_timer, on_timer_closed);
@@ -98,13 +100,15 @@ static void attempt(uv_timer_t *pause) {
 
 // One URL hears of every owner's sessions, so each event says whose it is. A name needs no
 // escaping.
-static void set_body(struct webhook *webhook, const struct event *event) {
-    struct buffer named = {0};
+static bool set_body(struct webhook *webhook, const struct event *event) {
+    struct buffer *body = &webhook->body;
+    buffer_fini(body);
     if (event->owner)
-        buffer_printf(&named, "{\"owner\":\"%s\",%s", event->owner, event->json + 1);
-    curl_easy_setopt(webhook->curl, CURLOPT_COPYPOSTFIELDS,
-                     named.size > 0 && !named.failed ? (const char *)named.data : event->json);
-    buffer_fini(&named);
+        buffer_printf(body, "{\"owner\":\"%s\",%s", event->owner, event->json + 1);
+    else
+        buffer_printf(body, "%s", event->json);
+    curl_easy_setopt(webhook->curl, CURLOPT_POSTFIELDS, body->data);
+    return !body->failed;
 }
 
 static void post_next(void *context) {
@@ -115,7 +119,10 @@ static void post_next(void *context) {
     if (event.type == EVENT_MISSED)
         log_warning("webhook: the receiver fell behind --event-history-bytes: %s", event.json);
     snprintf(webhook->id, sizeof webhook->id, "%s", event.id ? event.id : MISSED_ID);
-    set_body(webhook, &event);
+    if (!set_body(webhook, &event)) {
+        stop_posting(webhook); // until the lease is next heard of
+        return;
+    }
     webhook->busy = true;
     webhook->attempts = 0;
     attempt(&webhook->pause);
@@ -243,6 +250,8 @@ static bool configure(struct webhook *webhook, const char *url) {
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, webhook->headers);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, ignore_body);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    // Or a post that times out would block the loop until its look-up of a name has ended.
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)POST_TIMEOUT_MS);
     download_trust_certificates(curl);
     return curl_easy_setopt(curl, CURLOPT_URL, url) == CURLE_OK;
