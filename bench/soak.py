@@ -62,7 +62,9 @@ class Load:
         """Makes a session, tracks a frame in it and deletes it. Returns the milliseconds."""
         start = time.perf_counter()
         made = self.daemon.ask("POST", "/v1/sessions", json.dumps({"size": size}).encode())
-        self.daemon.ask("POST", f"/v1/sessions/{made['id']}/frames", self.random.choice(self.stills))
+        self.daemon.ask(
+            "POST", f"/v1/sessions/{made['id']}/frames", self.random.choice(self.stills)
+        )
         self.daemon.ask("DELETE", f"/v1/sessions/{made['id']}")
         return (time.perf_counter() - start) * 1e3
 

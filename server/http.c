@@ -1,14 +1,12 @@
 // libmicrohttpd has no thread of its own here: libuv watches its epoll descriptor and calls
 // `pump`. Its sockets are edge-triggered and it cannot wake the loop, so whatever gives it work
 // behind epoll's back (a resumed request, a freed connection slot, a half-read upload) must ask
-// for another run. Its one timeout is for silence; deadlines are kept here, by a sweep.
+// for another run.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/clock.h"
-#include "base/macros.h"
 #include "server/transport.h"
 
 enum {
@@ -25,11 +23,11 @@ static void on_handle_closed(uv_handle_t *handle) {
         free(http);
 }
 
+// The daemon cannot be stopped while a request is suspended for the disk.
 static bool owes_replies(const struct http *http) {
     const struct connection *connection;
     LIST_FOREACH (connection, &http->connections, link)
-        if (connection->owed ||
-            connection->spooling) // the daemon cannot stop while it is suspended
+        if (connection->owed || connection->spooling)
             return true;
     return false;
 }
@@ -69,58 +67,26 @@ void http_wake(struct http *http) {
     uv_idle_start(&http->again, on_again);
 }
 
-// libmicrohttpd misses a close that arrives together with the last bytes of a partial body, and
-// would hold those bytes until the connection timed out.
-static bool abandoned_upload(const struct connection *connection) {
-    char byte = 0;
-    return connection->uploading && !connection->spooling && !connection->progressed &&
-           recv(connection->socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
-}
-
 static void on_sweep(uv_timer_t *handle) {
-    struct http *http = handle->data;
-    double now_ms = clock_steady_ms();
-    struct connection *connection;
-    LIST_FOREACH (connection, &http->connections, link) {
-        // The socket is the daemon's to close, which it does on seeing this.
-        if (now_ms > connection->deadline_ms || abandoned_upload(connection) ||
-            (connection->lasting && !http->app.may_go_on(connection->request, http->app.context)))
-            shutdown(connection->socket, SHUT_RDWR);
-        connection->progressed = false;
-        if (connection->lasting)
-            connection->lasting->sweep(connection->lasting);
-    }
-    pump(http);
+    connections_sweep(handle->data);
+    pump(handle->data);
 }
 
-static struct connection *connection_open(struct http *http, struct MHD_Connection *peer) {
-    struct connection *connection = calloc(1, sizeof *connection);
-    if (!connection)
-        return NULL; // its first request drops it
-    connection->socket =
-        MHD_get_connection_info(peer, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    connection->deadline_ms = clock_steady_ms() + http->limits.idle_timeout_s * 1e3;
-    if (LIST_EMPTY(&http->connections))
-        uv_timer_start(&http->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
-    LIST_INSERT_HEAD(&http->connections, connection, link);
-    return connection;
-}
-
-static void connection_close(struct http *http, struct connection *connection) {
-    if (connection)
-        LIST_REMOVE(connection, link);
-    free(connection);
-    if (LIST_EMPTY(&http->connections))
-        uv_timer_stop(&http->sweep);
-    http_wake(http); // at the connection limit, only a further run starts accepting again
-}
-
+// A connection that there is no memory for is dropped by its first request.
 static void on_connection(void *context, struct MHD_Connection *peer, void **slot,
                           enum MHD_ConnectionNotificationCode event) {
-    if (event == MHD_CONNECTION_NOTIFY_STARTED)
-        *slot = connection_open(context, peer);
-    else
-        connection_close(context, *slot);
+    struct http *http = context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *slot = connection_create(
+            http, MHD_get_connection_info(peer, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    } else {
+        connection_destroy(http, *slot);
+        http_wake(http); // at the connection limit, only a further run starts accepting again
+    }
+    if (LIST_EMPTY(&http->connections))
+        uv_timer_stop(&http->sweep);
+    else if (!uv_is_active((uv_handle_t *)&http->sweep))
+        uv_timer_start(&http->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
 }
 
 static size_t keep_escapes(void *context, struct MHD_Connection *peer, char *text) {

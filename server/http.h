@@ -22,7 +22,7 @@ enum { REQUEST_ID_SIZE = 65 };
 enum request_logging { LOG_NO_REQUESTS, LOG_FAILED_REQUESTS, LOG_ALL_REQUESTS };
 
 struct http_limits {
-    int max_connections;    // further clients wait in the kernel's queue
+    int max_connections;    // a further client takes a stalled one's place, or else waits
     int idle_timeout_s;     // of silence, and for the headers of the next request
     int transfer_timeout_s; // for a whole body to arrive, or a whole reply to leave
     int max_files;          // requests at a time whose body is on disk

@@ -14,11 +14,12 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/macros.h"
 #include "server/problem.h"
 #include "server/transport.h"
 #include "sessions/service.h"
 
-enum { MAX_DISCARD_BYTES = 1 << 30, SPOOL_BYTES = 1 << 20 };
+enum { MAX_DISCARD_BYTES = 1 << 30, FIRST_BODY_BYTES = 256 << 10, SPOOL_BYTES = 1 << 20 };
 
 // How the headers say that the body ends.
 struct framing {
@@ -29,11 +30,6 @@ struct framing {
 
 static struct connection *connection_of(struct MHD_Connection *peer) {
     return MHD_get_connection_info(peer, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-}
-
-static void set_deadline(struct connection *connection, double seconds) {
-    if (!connection->owed)
-        connection->deadline_ms = clock_steady_ms() + seconds * 1e3;
 }
 
 static void uncount(struct request *request) {
@@ -118,6 +114,7 @@ void request_resume(struct request *request) {
     if (!request->suspended)
         return;
     request->suspended = false;
+    request->connection->moved_ms = clock_steady_ms(); // the wait was ours
     MHD_resume_connection(request->peer);
     http_wake(request->http);
 }
@@ -178,9 +175,9 @@ static enum MHD_Result send_reply(struct request *request) {
         request_add_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
     request->connection->uploading = false;
     request->connection->answered = true;
-    set_deadline(request->connection, request->connection->lasting
-                                          ? INFINITY
-                                          : request->http->limits.transfer_timeout_s);
+    connection_wait(request->connection, request->connection->lasting
+                                             ? INFINITY
+                                             : request->http->limits.transfer_timeout_s);
     if (!request->response)
         return MHD_NO;
     return MHD_queue_response(request->peer, (unsigned)request->code, request->response);
@@ -205,15 +202,23 @@ static bool count_body(struct request *request, uint64_t size) {
     return request->code == 0;
 }
 
+// libmicrohttpd 0.9 leaves a space before the colon in a header's name, and adds a folded line to
+// it. It then overlooks a header that a proxy may have obeyed.
+static bool is_framing_header(const char *name, const char *wanted, struct framing *framing) {
+    bool begins_so = strncasecmp(name, wanted, strlen(wanted)) == 0;
+    framing->odd |= begins_so && name[strlen(wanted)];
+    return begins_so;
+}
+
 static enum MHD_Result read_framing(void *context, enum MHD_ValueKind kind, const char *name,
                                     const char *value) {
     (void)kind;
     struct framing *framing = context;
-    if (strcasecmp(name, MHD_HTTP_HEADER_CONTENT_LENGTH) == 0) {
+    if (is_framing_header(name, MHD_HTTP_HEADER_CONTENT_LENGTH, framing)) {
         framing->lengths++;
         framing->length = strtoull(value, NULL, 10);
         framing->odd |= !value[0] || value[strspn(value, "0123456789")];
-    } else if (strcasecmp(name, MHD_HTTP_HEADER_TRANSFER_ENCODING) == 0) {
+    } else if (is_framing_header(name, MHD_HTTP_HEADER_TRANSFER_ENCODING, framing)) {
         framing->codings++;
         framing->odd |= strcasecmp(value, "chunked") != 0;
     }
@@ -226,14 +231,14 @@ static enum MHD_Result on_admitted(struct request *request) {
     if (request->code == 0 && length > 0 && count_body(request, length)) {
         // There is room now. Bytes are counted as they come, so that a promise holds none.
         uncount(request);
-        buffer_reserve(&request->body, request->spool ? 0 : length);
+        buffer_reserve(&request->body, MIN(length, FIRST_BODY_BYTES));
     }
     if (request->code != 0 &&
         (request_header(request, MHD_HTTP_HEADER_EXPECT) || length > MAX_DISCARD_BYTES))
         return send_reply(request);
 
     request->connection->uploading = request->connection->progressed = true;
-    set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+    connection_wait(request->connection, request->http->limits.transfer_timeout_s);
     return MHD_YES;
 }
 
@@ -275,7 +280,7 @@ static enum MHD_Result on_end(struct request *request) {
         return send_reply(request);
 
     request->connection->uploading = false;
-    set_deadline(request->connection, INFINITY);
+    connection_wait(request->connection, INFINITY);
     request_suspend(request);
     return MHD_YES;
 }
@@ -290,7 +295,7 @@ enum MHD_Result request_advance(void *context, struct MHD_Connection *peer, cons
     if (request) {
         size_t size = *chunk_size;
         if (request->spool && request->body.size > (size > 0 ? SPOOL_BYTES : 0)) {
-            set_deadline(request->connection, request->http->limits.transfer_timeout_s);
+            connection_wait(request->connection, request->http->limits.transfer_timeout_s);
             spool_write(request);
             return MHD_YES; // this call comes again, with the same chunk
         }
@@ -328,8 +333,9 @@ void request_complete(void *context, struct MHD_Connection *peer, void **slot,
         http->lasting_count--;
     }
     http->app.ended(request, http->app.context);
+    connection->request = NULL;
     connection->uploading = connection->answered = connection->owed = false;
-    set_deadline(connection, http->limits.idle_timeout_s);
+    connection_wait(connection, http->limits.idle_timeout_s);
     uncount(request);
     spool_destroy(request);
     buffer_fini(&request->body);

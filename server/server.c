@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -14,6 +15,8 @@
 #include "base/macros.h"
 #include "server/routes.h"
 #include "server/webhook.h"
+
+enum { OWN_DESCRIPTORS = 64, CAMERA_DESCRIPTORS = 2, SPARE_POOL_THREADS = 4 };
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -161,13 +164,30 @@ static void load(void *context) {
     uv_async_send(&server->loaded);
 }
 
-// The usual soft limit of 1,024 descriptors would run out before the connections do.
-static void raise_descriptor_limit(void) {
+// The usual soft limit of 1,024 descriptors would run out before the connections do. Where the hard
+// limit is as low, the connections give way, or they would leave none for the store or a camera.
+static void fit_descriptors(struct server_config *config) {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    getrlimit(RLIMIT_NOFILE, &limit);
+
+    rlim_t others = OWN_DESCRIPTORS + config->http.max_files +
+                    (rlim_t)config->cameras.max_count * CAMERA_DESCRIPTORS;
+    rlim_t room = limit.rlim_cur - MIN(others, limit.rlim_cur / 2);
+    if (room >= (rlim_t)config->http.max_connections)
+        return;
+    config->http.max_connections = (int)room;
+    log_warning("--max-connections is lowered to %d, to fit `ulimit -Hn`", (int)room);
+}
+
+// libuv's pool has four threads unless it is told otherwise before its first use. A video can keep
+// one for seconds, on a slow disk or a damaged file, and cameras and the store would have to wait.
+static void widen_pool(const struct server_config *config) {
+    char threads[12];
+    snprintf(threads, sizeof threads, "%d", config->http.max_files + SPARE_POOL_THREADS);
+    setenv("UV_THREADPOOL_SIZE", threads, 0);
 }
 
 // Whether or not it succeeds, the loop then runs to its end.
@@ -198,13 +218,15 @@ static void start(struct server *server) {
     }
 }
 
-bool server_run(const struct server_config *config, struct status *status) {
+bool server_run(const struct server_config *given, struct status *status) {
+    struct server_config config = *given;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); // a write past `ulimit -f` fails as on a full disk
-    raise_descriptor_limit();
+    fit_descriptors(&config);
+    widen_pool(&config);
     json_object_seed(0); // before there are threads to race for it
 
-    struct server server = {.api = {.config = config}, .started_ms = clock_steady_ms()};
+    struct server server = {.api = {.config = &config}, .started_ms = clock_steady_ms()};
     int error = uv_loop_init(&server.loop);
     if (error != 0)
         return FAIL(status, STATUS_IO, "cannot start the event loop: %s", uv_strerror(error));

@@ -71,7 +71,7 @@ void spool_write(struct request *request) {
 
 void request_take_file(struct request *request, size_t max_bytes, const char *flag) {
     struct http *http = request->http;
-    if (http->spool_count >= http->limits.max_files) {
+    if (http->spool_count >= http->limits.max_files && !connections_drop_stalled_file(http)) {
         problem_refuse(request, STATUS_UNAVAILABLE, "too_many_videos",
                        "%d videos are under way; try again shortly, or raise --max-videos",
                        http->spool_count);

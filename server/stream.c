@@ -4,8 +4,6 @@
 #include "server/stream.h"
 
 #include <assert.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +13,7 @@
 #include "server/transport.h"
 #include "sessions/service.h"
 
-enum {
-    BLOCK_BYTES = 16 << 10, // only for HTTP/1.0, which has no chunks
-    // The kernel would hold megabytes for a slow reader, which is seconds of stale pictures.
-    MAX_UNSENT_BYTES = 64 << 10,
-};
+enum { BLOCK_BYTES = 16 << 10 }; // only for HTTP/1.0, which has no chunks
 
 struct stream {
     struct lasting lasting; // first, so that one stands for the other
@@ -92,6 +86,10 @@ static void destroy(struct lasting *lasting) {
     free(stream);
 }
 
+static size_t held_bytes(const struct lasting *lasting) {
+    return waiting_bytes((const struct stream *)lasting);
+}
+
 struct stream *stream_open(struct request *request, const char *content_type,
                            struct stream_writer writer) {
     if (!request_may_last(request))
@@ -106,10 +104,11 @@ struct stream *stream_open(struct request *request, const char *content_type,
         problem_refuse(request, STATUS_NO_MEMORY, NULL, "out of memory");
         return NULL;
     }
-    *stream =
-        (struct stream){.lasting = {sweep, stop, destroy}, .request = request, .writer = writer};
-    setsockopt(request->connection->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-               &(int){MAX_UNSENT_BYTES}, sizeof(int));
+    *stream = (struct stream){
+        .lasting = {sweep, stop, destroy, held_bytes}, .request = request, .writer = writer};
+    // libmicrohttpd 0.9 would send a last chunk even so, and spoil the connection's next reply.
+    if (strcmp(request_method(request), "HEAD") == 0)
+        MHD_set_response_options(response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT, MHD_RO_END);
     request_respond(request, 200, response, &stream->lasting);
     request_add_header(request, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
     request_add_header(request, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");

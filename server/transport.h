@@ -1,6 +1,6 @@
-// What the parts of the transport share: http.c, which runs libmicrohttpd and watches its
-// connections, request.c, which takes one request from its headers to its reply, and the replies
-// that last.
+// What the parts of the transport share: http.c, which runs libmicrohttpd, connection.c, which
+// watches its clients, request.c, which takes one request from its headers to its reply, and the
+// replies that last.
 #pragma once
 
 #include <microhttpd.h>
@@ -14,19 +14,24 @@ struct lasting {
     void (*sweep)(struct lasting *lasting);   // twice a second
     void (*stop)(struct lasting *lasting);    // the daemon is stopping, so it must end
     void (*destroy)(struct lasting *lasting); // its request is complete, however that came about
+    size_t (*held_bytes)(const struct lasting *lasting); // in flight, waiting for the client
 };
 
 struct connection {
     LIST_ENTRY(connection) link;
     int socket;
-    double deadline_ms;      // when it is dropped; infinite while the application has its request
-    bool uploading;          // a body is on its way
-    bool spooling;           // its request is suspended for the disk
-    bool progressed;         // some of it arrived since the last sweep
-    bool answered;           // a reply is waiting to leave
+    double deadline_ms;   // when it is dropped; infinite while the application has its request
+    double moved_ms;      // when its client last made headway, or began to be waited for
+    uint64_t moved_bytes; // both ways, as of the last headway
+    bool dropped;         // and not yet closed
+
+    struct request *request; // NULL between two
+    struct lasting *lasting; // its reply, if that is one of those
+    bool uploading;          // its body is on the way
+    bool progressed;         // and some of that arrived since the last sweep
+    bool spooling;           // it is suspended for the disk
+    bool answered;           // its reply is waiting to leave
     bool owed;               // and http_close waits for that
-    struct lasting *lasting; // the reply, if it is one of those
-    struct request *request; // the latest; it is there while `lasting` is
 };
 
 struct http {
@@ -38,6 +43,7 @@ struct http {
 
     struct MHD_Daemon *daemon;
     LIST_HEAD(, connection) connections;
+    int connection_count; // apart from the dropped ones
     int lasting_count, spool_count;
     uv_poll_t events; // the daemon's epoll descriptor
     uv_idle_t again;  // runs it on the loop's next turn
@@ -72,6 +78,18 @@ struct request {
 
 // Runs the daemon on the loop's next turn. Safe inside its callbacks.
 void http_wake(struct http *http);
+
+struct connection *connection_create(struct http *http, int socket);
+void connection_destroy(struct http *http, struct connection *connection); // accepts NULL
+
+// The client has this long for its next step.
+void connection_wait(struct connection *connection, double seconds);
+
+// Drops those that must go. Call it twice a second.
+void connections_sweep(struct http *http);
+
+// Returns whether there was an upload to disk that had stalled.
+bool connections_drop_stalled_file(struct http *http);
 
 // Suspend only inside a callback of the daemon. Resuming what is not suspended does nothing.
 void request_suspend(struct request *request);

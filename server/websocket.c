@@ -267,6 +267,11 @@ static void destroy(struct lasting *lasting) {
         free(socket);
 }
 
+static size_t held_bytes(const struct lasting *lasting) {
+    const struct websocket *socket = (const struct websocket *)lasting;
+    return socket->backlog_bytes + (socket->paused ? 0 : socket->message.bytes.size);
+}
+
 static bool header_has(const struct request *request, const char *name, const char *word) {
     const char *value = request_header(request, name);
     return value && strcasestr(value, word);
@@ -326,7 +331,8 @@ struct websocket *websocket_open(struct request *request, struct websocket_app a
         return NULL;
     }
     wslay_event_config_set_no_buffering(framer, 1);
-    *socket = (struct websocket){.lasting = {sweep, stop, destroy},
+    wslay_event_config_set_max_recv_msg_length(framer, UINT64_MAX); // the limits are ours
+    *socket = (struct websocket){.lasting = {sweep, stop, destroy, held_bytes},
                                  .request = request,
                                  .app = app,
                                  .framer = framer,

@@ -4,6 +4,7 @@ import copy
 import http.client
 import io
 import json
+import resource
 import signal
 import socket
 import subprocess
@@ -122,11 +123,20 @@ def head(method: str, target: str, *headers: str) -> bytes:
     return "\r\n".join(lines).encode("latin-1")
 
 
+# What a client sends before it stalls. The last asks for more than the kernel buffers.
+STALLS = {
+    "silent": b"",
+    "half a header": head("GET", "/healthz")[:30],
+    "half a body": head("POST", "/v1/segment", "Content-Length: 200000") + bytes(100_000),
+    "not reading": head("GET", "/openapi.json") * 20,
+}
+
+
 def ask_for_a_large_reply() -> bytes:
-    """A chessboard's half a million polygons are more than the kernel buffers."""
-    board = (np.indices((1024, 1024)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
+    """A chessboard's 32,768 polygons are more than the kernel buffers."""
+    board = (np.indices((256, 256)).sum(axis=0) % 2)[..., None] * np.array(YELLOW)
     body = encode(board.astype(np.uint8))
-    return head("POST", "/v1/segment?size=1024&mask=polygon", f"Content-Length: {len(body)}") + body
+    return head("POST", "/v1/segment?size=256&mask=polygon", f"Content-Length: {len(body)}") + body
 
 
 class Daemon:
@@ -183,6 +193,9 @@ class Daemon:
     def segment(self, body: object, **parameters: object) -> requests.Response:
         return self.request("POST", "/v1/segment", data=body, params=parameters)
 
+    def flight_bytes(self) -> int:
+        return int(self.get("/metrics").text.split("\nvisd_flight_bytes ")[1].split()[0])
+
     def connect(self, first: bytes = b"") -> socket.socket:
         url = urlsplit(self.url)
         assert url.port
@@ -210,12 +223,20 @@ def serve(
     env: Mapping[str, str] | None = None,
     ready: bool = True,
     status: int = 0,
+    rlimits: Mapping[int, tuple[int, int]] | None = None,
 ) -> Iterator[Daemon]:
     """Runs a daemon; afterwards stops it, if it still runs, and checks its exit status."""
+
+    def limit() -> None:
+        for kind, soft_and_hard in (rlimits or {}).items():
+            resource.setrlimit(kind, soft_and_hard)
+
     env = {"VISD_PORT": "0", "VISD_STATE": "memory", "VISD_THREADS": "2", **(env or {})}
     with (
         tempfile.NamedTemporaryFile("w") as log,
-        program.start("serve", *flags, env=env, stderr=log) as process,
+        program.start(
+            "serve", *flags, env=env, stderr=log, preexec_fn=limit if rlimits else None
+        ) as process,
     ):
         try:
             daemon = Daemon(process, log)

@@ -156,5 +156,5 @@ def test_stopping_waits_a_while_for_a_slow_reader(blobs: Program, reads: bool) -
         daemon.process.terminate()
         if reads:
             wait_for(lambda: not daemon.get("/readyz").ok)
-            assert ok(read_reply(connection))["instances"][0]["area"] == 1024 * 512
+            assert ok(read_reply(connection))["instances"][0]["area"] == 256 * 128
         daemon.process.wait(PATIENCE_S / 2)

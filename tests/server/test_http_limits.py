@@ -79,6 +79,19 @@ def test_pixels_and_sessions(blobs: Program) -> None:
         daemon.create("c")
 
 
+def test_the_fixed_limits_of_a_request(blobs: Program) -> None:
+    with serve(blobs) as daemon:
+        many = {f"p{n}": 1 for n in range(33)}
+        problem(daemon.get("/v1/sessions", **many), 400, "invalid_parameter", "more than 32")
+        problem(daemon.get("/v1/sessions", cursor="a" * 16384), 400, "invalid_parameter", "16384")
+        problem(daemon.get("/v1/sessions", limit=1001), 400, "invalid_parameter", "1000")
+        response = daemon.request("PUT", "/v1/sessions/a/state", data=bytes(8 * MIB + 1))
+        problem(response, 413, "too_large", str(8 * MIB))
+        filler = "Filler: ".ljust(128 << 10, "a")
+        with daemon.connect(head("GET", "/healthz", filler)[: 128 << 10]) as connection:
+            assert connection.recv(12) == b"HTTP/1.1 431"
+
+
 def test_a_full_queue_pushes_back_on_its_own_session(blobs: Program, tmp_path: Path) -> None:
     gate = Gate(tmp_path)
     with serve(blobs, "--max-waiting", 2, env=gate.env) as daemon, ExitStack() as stack:
@@ -95,7 +108,7 @@ def test_a_full_queue_pushes_back_on_its_own_session(blobs: Program, tmp_path: P
 
 def test_uploads_share_one_budget(blobs: Program) -> None:
     def has_room() -> bool:
-        return daemon.segment(bytes(5 * MIB)).status_code == 415
+        return daemon.segment(bytes(7 * MIB)).status_code == 415
 
     promise = head("POST", "/v1/segment", f"Content-Length: {7 * MIB}")
     timeouts = ("--idle-timeout-s", 3600, "--transfer-timeout-s", 3600)
@@ -106,10 +119,10 @@ def test_uploads_share_one_budget(blobs: Program) -> None:
         problem(daemon.segment(small_until_decoded), 413, "too_many_bytes")
         with daemon.connect(promise) as hog:
             assert has_room()  # a promise holds nothing
-            hog.sendall(bytes(4 * MIB))
-            wait_for(lambda: not has_room())
-            problem(daemon.segment(bytes(5 * MIB)), 503, "too_many_bytes")
-            problem(daemon.segment(iter([bytes(5 * MIB)])), 503, "too_many_bytes")
+            hog.sendall(bytes(3 * MIB // 2))
+            wait_for(lambda: daemon.flight_bytes() == 3 * MIB // 2)
+            problem(daemon.segment(bytes(7 * MIB)), 503, "too_many_bytes")
+            problem(daemon.segment(iter([bytes(7 * MIB)])), 503, "too_many_bytes")
             ok(daemon.segment(person(), size=96))
             hog.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
             hog.sendall(b"the close arrives together with this")
@@ -117,34 +130,13 @@ def test_uploads_share_one_budget(blobs: Program) -> None:
 
 
 def test_an_unread_reply_is_counted_until_its_deadline(blobs: Program) -> None:
-    def is_full() -> bool:
-        request = head(
-            "POST", "/v1/segment", f"Content-Length: {255 * MIB}", "Expect: 100-continue"
-        )
-        with daemon.connect(request) as connection:
-            return connection.recv(12) == b"HTTP/1.1 503"
-
-    flags = ("--max-flight-bytes", "256MiB", "--max-image-bytes", "256MiB")
     with (
-        serve(blobs, *flags, "--transfer-timeout-s", 3, "--idle-timeout-s", 3600) as daemon,
+        serve(blobs, "--transfer-timeout-s", 2, "--idle-timeout-s", 3600) as daemon,
         daemon.connect(ask_for_a_large_reply()) as connection,
     ):
         assert connection.recv(12) == b"HTTP/1.1 200"
-        assert is_full()
-        wait_for(lambda: not is_full())
-
-
-def test_a_waiting_client_gets_a_freed_connection(blobs: Program) -> None:
-    with (
-        serve(blobs, "--max-connections", 1, "--idle-timeout-s", 3600) as daemon,
-        daemon.connect(head("GET", "/healthz")) as first,
-    ):
-        ok(read_reply(first))
-        with daemon.connect(head("GET", "/healthz")) as second:
-            time.sleep(0.2)
-            assert not is_readable(second)
-            first.close()
-            ok(read_reply(second))
+        assert daemon.flight_bytes() > MIB
+        wait_for(lambda: daemon.flight_bytes() == 0)
 
 
 def is_readable(connection: socket.socket) -> bool:

@@ -50,6 +50,14 @@ def test_wrong_paths_and_methods(blobs: Program) -> None:
         problem(daemon.request("GET", "/v1/info", data=b"x"), 400, "unexpected_body")
 
 
+def test_the_head_of_a_stream_has_no_body(blobs: Program) -> None:
+    with serve(blobs) as daemon, daemon.connect(head("HEAD", "/v1/events")) as connection:
+        connection.sendall(head("GET", "/healthz", "Connection: close"))
+        first, _, rest = connection.makefile("rb").read().partition(b"\r\n\r\n")
+        assert b"text/event-stream" in first
+        assert rest == b"" or rest.startswith(b"HTTP/1.1 200")
+
+
 def test_one_connection_serves_heads_errors_and_frames(blobs: Program) -> None:
     with serve(blobs) as daemon, daemon.connect(head("HEAD", "/v1/classes")) as connection:
         daemon.create("a")
@@ -163,6 +171,8 @@ def test_errors_are_json_whatever_bytes_they_quote(blobs: Program) -> None:
         ["Transfer-Encoding: gzip"],
         ["Transfer-Encoding: chunked", "Content-Length: 5"],
         ["Content-Length: 0", "Content-Length: 5"],
+        ["Content-Length : 5"],
+        ["Transfer-Encoding:", " chunked"],
     ],
 )
 def test_an_ambiguous_body_ends_the_connection(blobs: Program, headers: list[str]) -> None:

@@ -17,7 +17,9 @@ function quote(word) {
 export function commands(id, options, { route, file }) {
   const url = DAEMON + sessionPath(id), json = JSON.stringify(options);
   const body = json === "{}" ? "" : ` \\\n  -d ${quote(json)}`;
-  const upload = file ? ` \\\n  --data-binary ${quote(`@${file}`)}` : "";
+  // --data-binary reads all of a file into memory, and gives up at a gigabyte.
+  const sending = route === "video" ? "-X POST --globoff -T " : "--data-binary @";
+  const upload = file ? ` \\\n  ${sending}${quote(file)}` : "";
   const curl = isSignedIn ? 'curl --oauth2-bearer "$VISD_API_KEY"' : "curl";
   const put = file || body ? `${curl} -X PUT ${quote(url)}${body}\n` : "";
   return `${put}${curl} ${route === "frames" ? "" : "-N "}${quote(`${url}/${route}`)}${upload}`;
