@@ -9,11 +9,18 @@
 // Appends the file to `contents`. One of more than `max_bytes` is STATUS_TOO_LARGE.
 bool file_read(const char *path, size_t max_bytes, struct buffer *contents, struct status *status);
 
-// The length of the byte-order mark that Windows editors put before UTF-8, or 0 if `text` has none.
-size_t file_mark_length(const char *text);
+// Reads it into the empty `contents`, and gives what text_of finds there.
+char *file_read_text(const char *path, size_t max_bytes, struct buffer *contents,
+                     struct status *status);
 
-// Replaces the file in one step: a crash leaves the old contents or the new.
+// Replaces a plain file in one step: a crash leaves the old contents or the new.
 bool file_write(const char *path, const void *bytes, size_t size, struct status *status);
+
+// Opens a new file with no name, so that nothing is left behind however the process ends. As with
+// open(), a failure is -1 and errno.
+int file_open_temporary(void);
+// Where that is: $TMPDIR, or else /var/tmp, since /tmp is often memory.
+const char *file_temporary_folder(void);
 
 // Like `mkdir -p`.
 bool file_make_folders(const char *path, mode_t mode, struct status *status);

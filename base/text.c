@@ -9,6 +9,24 @@
 
 #include "base/macros.h"
 
+char *text_of(const struct buffer *bytes, struct status *status) {
+    static const char mark[] = "\xef\xbb\xbf";
+    char *text = (char *)bytes->data;
+    if (strlen(text) == bytes->size)
+        return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
+    FAIL(status, STATUS_INVALID, "not plain text; save it as UTF-8, not UTF-16");
+    return NULL;
+}
+
+char *text_next_line(char **rest) {
+    char *line = *rest, *end = line + strcspn(line, "\r\n");
+    if (!*line)
+        return NULL;
+    *rest = end + (*end != '\0') + (strncmp(end, "\r\n", 2) == 0);
+    *end = '\0';
+    return line;
+}
+
 double text_parse_bytes(const char *text) {
     static const char *const units[] = {"", "KiB", "MiB", "GiB"};
     char *unit = NULL;

@@ -4,7 +4,17 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
+#include "base/status.h"
+
 enum { JSON_TIME_SIZE = 32 };
+
+// The text in a file or a body, after any byte-order mark. It lies in `bytes`, to which something
+// must have been appended. NULL if it is not plain text, as when Windows saves it as UTF-16.
+char *text_of(const struct buffer *bytes, struct status *status);
+
+// Cuts the next line off `*rest`, whether it ends in \n, \r\n or \r. NULL after the last.
+char *text_next_line(char **rest);
 
 // A number of bytes with an optional KiB, MiB or GiB, in any letter case. NaN if it is not one.
 double text_parse_bytes(const char *text);

@@ -21,7 +21,6 @@
 #include "train/ap.h"
 
 #define DEFAULT_MIN_SCORE 0.05
-#define MAX_IMAGE_BYTES ((size_t)1 << 30)
 enum { MAX_IN_FLIGHT = 32 };
 
 struct slot {
@@ -101,7 +100,7 @@ static void on_reply(struct reply *reply, void *context) {
 
 static bool send_image(struct service *service, const json_t *options, const char *path,
                        struct slot *slot, struct status *status) {
-    if (!file_read(path, MAX_IMAGE_BYTES, &slot->file, status)) {
+    if (!file_read(path, IMAGE_MAX_FILE_BYTES, &slot->file, status)) {
         buffer_fini(&slot->file);
         return false;
     }

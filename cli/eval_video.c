@@ -32,12 +32,9 @@ static bool add_instance(struct run *run, int frame, const struct result_instanc
                          struct status *status) {
     struct tracing *found = &run->video->found;
     int class_id = video_set_class_of(run->set, instance->label);
-    struct mark mark = {.frame = frame, .track = -1};
-    for (int i = 0; run->set->kind == VIDEO_SET_YTVIS && i < found->track_count; i++)
-        if (found->tracks[i].id == instance->track_id)
-            mark.track = i;
-    if (mark.track < 0)
-        mark.track = tracing_track(found, instance->track_id, class_id, status);
+    int first_class = run->set->kind == VIDEO_SET_YTVIS ? VIDEO_CLASS_ANY : class_id;
+    struct mark mark = {.frame = frame,
+                        .track = tracing_track(found, instance->track_id, first_class, status)};
     if (mark.track < 0 || !rle_copy(&mark.mask, &instance->mask, status) ||
         !tracing_add(found, mark, status))
         return false;
@@ -157,11 +154,8 @@ static bool is_shown(enum video_set_kind kind, enum video_figure figure) {
 }
 
 // NULL `sums` makes the heading.
-static void write_row(struct buffer *table, const struct video_set *set, const char *name,
-                      const struct video_sums *sums) {
-    size_t width = strlen("video");
-    for (int i = 0; i < set->video_count; i++)
-        width = MAX(width, strlen(set->videos[i].name));
+static void write_row(struct buffer *table, const struct video_set *set, size_t width,
+                      const char *name, const struct video_sums *sums) {
     buffer_printf(table, "%-*s", (int)width, name);
     for (enum video_figure figure = VIDEO_HOTA; figure < VIDEO_FIGURE_COUNT; figure++) {
         if (!is_shown(set->kind, figure))
@@ -191,15 +185,18 @@ static bool write_scores(const struct flags *flags, struct video_set *set, struc
                          struct status *status) {
     struct video_sums total = {0};
     bool ok = true;
-    write_row(table, set, "video", NULL);
+    size_t width = strlen("video");
+    for (int i = 0; i < set->video_count; i++)
+        width = MAX(width, strlen(set->videos[i].name));
+    write_row(table, set, width, "video", NULL);
     for (int i = 0; ok && i < set->video_count; i++) {
         struct video_sums sums = {0};
         ok = video_score(set, &set->videos[i], flags->boxes, &sums, status) ||
              FAIL_AT(status, "video %s", set->videos[i].name);
-        write_row(table, set, set->videos[i].name, &sums);
+        write_row(table, set, width, set->videos[i].name, &sums);
         video_sums_add(&total, &sums);
     }
-    write_row(table, set, "all", &total);
+    write_row(table, set, width, "all", &total);
     return ok && (set->kind != VIDEO_SET_YTVIS || write_ap(table, set, status));
 }
 

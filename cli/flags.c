@@ -98,7 +98,8 @@ static bool store_variable(struct flags *flags, const struct flag *flag, char *t
     if (flag->type != FLAG_LIST)
         return store(flags, flag, text, status);
     char *rest = NULL;
-    for (char *item = strtok_r(text, " \n", &rest); item; item = strtok_r(NULL, " \n", &rest))
+    for (char *item = strtok_r(text, " \t\r\n", &rest); item;
+         item = strtok_r(NULL, " \t\r\n", &rest))
         if (!store(flags, flag, item, status))
             return false;
     return true;
@@ -112,6 +113,9 @@ static bool store_unspoken(struct flags *flags, const struct flag *flag, struct 
         *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
 
     char *text = getenv(variable);
+    // A file of variables from Windows, or a secret from a file, leaves a line's end on the value.
+    for (size_t length = text ? strlen(text) : 0; length > 0 && strchr("\r\n", text[length - 1]);)
+        text[--length] = '\0';
     if (text && *text)
         return store_variable(flags, flag, text, status) || FAIL_AT(status, "%s", variable);
     return !flag->preset || store(flags, flag, flag->preset, status);

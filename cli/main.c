@@ -1,6 +1,8 @@
 // Finds the command, reads its flags, runs it, and turns the outcome into an exit status.
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/cores.h"
 #include "base/log.h"
@@ -113,7 +115,16 @@ static enum exit_status dispatch(char *const *arguments) {
     return EXIT_DONE;
 }
 
+// A supervisor may leave them closed, and then a socket or a result's file would get their output.
+// Writes to a stand-in fail, so results are not lost in silence.
+static void occupy_standard_files(void) {
+    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++)
+        if (fcntl(file, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+    occupy_standard_files();
     enum exit_status outcome = dispatch(argv + (argc > 0));
     if (outcome == EXIT_DONE && (fflush(stdout) != 0 || ferror(stdout))) {
         log_error("standard output: %s", strerror(errno));

@@ -2,12 +2,12 @@
 // file, each linked to the next one of its track, so memory does not grow with a video's length.
 #include "cli/ytvis.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
-
-static const char spool_name[] = "the temporary file of masks";
 
 struct track {
     int class_id; // the latest, which is the vote over the track's whole life
@@ -29,6 +29,22 @@ void ytvis_fini(struct ytvis *ytvis) {
         fclose(ytvis->spool);
     buffer_fini(&ytvis->tracks);
     *ytvis = (struct ytvis){0};
+}
+
+static bool fail_spool(struct status *status) {
+    return FAIL(status, STATUS_IO,
+                "cannot keep the masks in %s: %s; make room there, or set TMPDIR",
+                file_temporary_folder(), strerror(errno));
+}
+
+static bool open_spool(struct ytvis *ytvis, struct status *status) {
+    int file = file_open_temporary();
+    if (file < 0)
+        return fail_spool(status);
+    ytvis->spool = fdopen(file, "w+");
+    if (!ytvis->spool)
+        close(file);
+    return ytvis->spool || FAIL_MEMORY(status);
 }
 
 // A session's ids count from 1 with no gaps, so they make an index. Is NULL if memory runs out.
@@ -65,7 +81,7 @@ static bool add_instance(struct ytvis *ytvis, const struct result_instance *inst
     struct buffer counts = {0};
     rle_to_string(&instance->mask, &counts);
     bool ok = ((track && !counts.failed) || FAIL_MEMORY(status)) &&
-              (spool_mask(ytvis, track, &instance->mask, &counts) || FAIL_FILE(status, spool_name));
+              (spool_mask(ytvis, track, &instance->mask, &counts) || fail_spool(status));
     buffer_fini(&counts);
     if (!ok)
         return false;
@@ -76,10 +92,8 @@ static bool add_instance(struct ytvis *ytvis, const struct result_instance *inst
 }
 
 bool ytvis_add(struct ytvis *ytvis, const struct result *result, struct status *status) {
-    if (!ytvis->spool)
-        ytvis->spool = tmpfile();
-    if (!ytvis->spool)
-        return FAIL_FILE(status, spool_name);
+    if (!ytvis->spool && !open_spool(ytvis, status))
+        return false;
     for (int i = 0; i < result->instance_count; i++)
         if (!add_instance(ytvis, &result->instances[i], status))
             return false;
@@ -133,7 +147,7 @@ bool ytvis_write(struct ytvis *ytvis, int64_t video_id, FILE *out, struct status
                 "%s{\"video_id\":%" PRId64 ",\"category_id\":%d,\"score\":%.4f,\"segmentations\":[",
                 separator, video_id, track->class_id, track->score_sum / (double)track->mask_count);
         if (!write_masks(ytvis, track, out))
-            return FAIL_FILE(status, spool_name);
+            return fail_spool(status);
         fputs("]}", out);
         separator = ",\n";
     }

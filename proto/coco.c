@@ -2,7 +2,6 @@
 // error names the file and the record, as in "instances.json: annotations[12]: ...".
 #include "proto/coco.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <libavutil/base64.h>
 #include <libgen.h>
@@ -15,26 +14,19 @@
 
 #include "base/file.h"
 #include "proto/coco_mask.h"
+#include "proto/folder.h"
 #include "proto/image.h"
 #include "proto/json_file.h"
 
-static int is_json_file(const struct dirent *entry) {
-    const char *extension = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && extension && strcasecmp(extension, ".json") == 0;
-}
-
 // Counts the JSON files in a folder, and leaves the path of one of them in `file`.
-static int count_json_files(const char *folder, const char *below, char file[static PATH_MAX]) {
-    char place[PATH_MAX - NAME_MAX - 1];
-    snprintf(place, sizeof place, "%s%s", folder, below);
-    struct dirent **entries = NULL;
-    int count = scandir(place, &entries, is_json_file, alphasort);
-    for (int i = 0; i < count; i++) {
-        snprintf(file, PATH_MAX, "%s/%s", place, entries[i]->d_name);
-        free(entries[i]);
-    }
-    free(entries);
-    return MAX(count, 0);
+static int count_json_files(const char *path, char file[static PATH_MAX]) {
+    struct folder folder;
+    struct status ignored;
+    int count = folder_init(&folder, path, "json", &ignored) ? folder.count : 0;
+    if (count > 0)
+        memcpy(file, path_join(path, folder.entries[count - 1]->d_name).text, PATH_MAX);
+    folder_fini(&folder);
+    return count;
 }
 
 static bool find_file(const char *path, char file[static PATH_MAX], struct status *status) {
@@ -45,13 +37,24 @@ static bool find_file(const char *path, char file[static PATH_MAX], struct statu
     if (!S_ISDIR(about.st_mode))
         return true;
 
-    int count = count_json_files(path, "/annotations", file);
+    int count = count_json_files(path_join(path, "annotations").text, file);
     if (count == 0)
-        count = count_json_files(path, "", file);
+        count = count_json_files(path, file);
     if (count == 0)
         return FAIL(status, STATUS_NOT_FOUND, "%s: no .json file here or in annotations/", path);
     return count == 1 || FAIL(status, STATUS_INVALID, "%s holds %d .json files; name one, as in %s",
                               path, count, file);
+}
+
+char *coco_image_path(const char *folder, const char *name) {
+    char *path = NULL;
+    bool is_absolute = name[0] == '/';
+    if (asprintf(&path, "%s%s%s", is_absolute ? "" : folder, is_absolute ? "" : "/", name) < 0)
+        return NULL;
+    for (char *c = path + strlen(path) - strlen(name); *c; c++)
+        if (*c == '\\')
+            *c = '/';
+    return path;
 }
 
 // A file called instances_val2017.json also points to folders called val2017.
@@ -79,17 +82,16 @@ char *coco_find_images(const char *file, const char *name) {
         split--;
 
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        struct buffer path = {0};
+        struct buffer folder = {0};
         int split_length = candidates[i].by_split ? (int)strcspn(split, ".") : 0;
-        buffer_printf(&path, "%s%s%.*s%s", base, candidates[i].place, split_length, split,
+        buffer_printf(&folder, "%s%s%.*s%s", base, candidates[i].place, split_length, split,
                       candidates[i].below);
-        size_t folder_length = path.size;
-        buffer_printf(&path, "/%s", name);
-        if (!path.failed && access((char *)path.data, F_OK) == 0) {
-            path.data[folder_length] = '\0';
-            return (char *)path.data;
-        }
-        buffer_fini(&path);
+        char *path = folder.failed ? NULL : coco_image_path((char *)folder.data, name);
+        bool found = path && access(path, F_OK) == 0;
+        free(path);
+        if (found)
+            return (char *)folder.data;
+        buffer_fini(&folder);
     }
     return strdup(base);
 }
@@ -183,13 +185,9 @@ static bool read_image(struct coco_image *image, const json_t *record, const cha
     image->width = (int)width;
     image->height = (int)height;
 
-    struct buffer path = {0};
-    if (name[0] != '/')
-        buffer_printf(&path, "%s/", folder);
-    buffer_printf(&path, "%s", name);
-    image->path = (char *)path.data;
+    image->path = coco_image_path(folder, name);
     const json_t *data = json_object_get(record, "data");
-    return (!path.failed || FAIL_MEMORY(status)) &&
+    return (image->path || FAIL_MEMORY(status)) &&
            (!data || read_data(&image->bytes, data, status));
 }
 
@@ -225,25 +223,30 @@ static struct coco_annotation *append_annotation(struct coco_image *image) {
     return &image->annotations[image->annotation_count++];
 }
 
-static bool read_annotation(struct coco_set *set, const json_t *record, struct status *status) {
-    int64_t category_id = 0, crowd = 0;
-    struct coco_image *image = read_owner(set, record, status);
-    if (!image || !json_read_integer(record, "category_id", 0, INT_MAX, &category_id, status))
+bool coco_read_label(const struct coco_set *set, const json_t *record, int *category_id,
+                     bool *crowd, struct status *status) {
+    int64_t id = 0, mark = 0;
+    if (!json_read_integer(record, "category_id", 0, INT_MAX, &id, status))
         return false;
-    if (coco_set_find_category(set, category_id) < 0)
-        return FAIL(status, STATUS_INVALID, "the set has no category with the id %" PRId64,
-                    category_id);
-    const json_t *mark = json_object_get(record, "iscrowd");
-    if (json_is_boolean(mark))
-        crowd = json_is_true(mark);
-    else if (mark && !json_is_null(mark) &&
-             !json_read_integer(record, "iscrowd", 0, 1, &crowd, status))
-        return false;
+    if (coco_set_find_category(set, id) < 0)
+        return FAIL(status, STATUS_INVALID, "the set has no category with the id %" PRId64, id);
+    const json_t *given = json_object_get(record, "iscrowd");
+    bool ok = !given || json_is_null(given) || json_is_boolean(given) ||
+              json_read_integer(record, "iscrowd", 0, 1, &mark, status);
+    *category_id = (int)id;
+    *crowd = mark || json_is_true(given);
+    return ok;
+}
 
+static bool read_annotation(struct coco_set *set, const json_t *record, struct status *status) {
+    struct coco_annotation label = {0};
+    struct coco_image *image = read_owner(set, record, status);
+    if (!image || !coco_read_label(set, record, &label.category_id, &label.crowd, status))
+        return false;
     struct coco_annotation *annotation = append_annotation(image);
     if (!annotation)
         return FAIL_MEMORY(status);
-    *annotation = (struct coco_annotation){.category_id = (int)category_id, .crowd = crowd};
+    *annotation = label;
     if (!coco_mask_read(&annotation->mask, image->width, image->height,
                         json_object_get(record, "segmentation"), status))
         return false;

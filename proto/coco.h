@@ -45,13 +45,22 @@ bool coco_set_read(struct coco_set *set, const json_t *root, const char *file,
                    const char *image_folder, struct status *status);
 void coco_set_fini(struct coco_set *set);
 
-// For formats that build on this one: reads the list "categories", which is not empty, and finds
-// the folder that holds the image `name` (or else the file's own), as a new string.
+// ---- For formats that build on this one ----
+
+// Reads the list "categories", which is not empty.
 bool coco_read_categories(struct coco_set *set, const json_t *records, struct status *status);
+// Reads an annotation's "category_id", which must be one of the set's, and its "iscrowd".
+bool coco_read_label(const struct coco_set *set, const json_t *record, int *category_id,
+                     bool *crowd, struct status *status);
+// The folder near `file` that holds the image `name`, or else the file's own, as a new string.
 char *coco_find_images(const char *file, const char *name);
+// Where that image is, as a new string. Its name may be absolute, or have Windows' backslashes.
+char *coco_image_path(const char *folder, const char *name);
 
 // The place of a category in `set->categories`, or -1.
 int coco_set_find_category(const struct coco_set *set, int64_t id);
+
+// ---- Results ----
 
 // One entry of a results file.
 struct coco_detection {

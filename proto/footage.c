@@ -2,71 +2,38 @@
 // that sends the same files get the same results. FFmpeg reads everything else.
 #include "proto/footage.h"
 
-#include <ctype.h>
-#include <dirent.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "proto/ffmpeg.h"
+#include "proto/folder.h"
 
-static const char own_extensions[] = "jpg,jpeg,jfif,png,webp";
-static const char ffmpeg_extensions[] = "bmp,tif,tiff,ppm,pgm";
+#define OWN_EXTENSIONS "jpg,jpeg,jfif,png,webp"
+#define IMAGE_EXTENSIONS OWN_EXTENSIONS ",bmp,tif,tiff,ppm,pgm"
 
-enum { MAX_IMAGE_BYTES = 1 << 30, UPLOAD_QUALITY = 90 };
+enum { UPLOAD_QUALITY = 90 };
 
 struct footage {
     const char *path;
     double fps;
     struct video_limits limits;
     struct video_reader *video; // NULL for images
-    struct dirent **entries;    // NULL unless `path` is a folder
+    struct folder folder;       // empty unless `path` is one
     char *const *paths;         // NULL unless it was made from a list
     struct camera *camera;      // NULL unless it was made from one
     double origin_ms;           // the time of the camera's first frame
     int file_count, next_file;
 };
 
-int footage_compare_names(const char *a, const char *b) {
-    static const char digits[] = "0123456789";
-    const char *p = a, *q = b;
-    while (*p || *q) {
-        size_t length = 1;
-        if (isdigit((unsigned char)*p) && isdigit((unsigned char)*q)) {
-            p += strspn(p, "0");
-            q += strspn(q, "0");
-            length = strspn(p, digits);
-            if (length != strspn(q, digits))
-                return length < strspn(q, digits) ? -1 : 1;
-        }
-        int order = strncasecmp(p, q, length);
-        if (order != 0)
-            return order;
-        p += length;
-        q += length;
-    }
-    return strcmp(a, b);
-}
-
-static int compare_entries(const struct dirent **a, const struct dirent **b) {
-    return footage_compare_names((*a)->d_name, (*b)->d_name);
-}
-
-static int is_image(const struct dirent *entry) {
-    const char *name = entry->d_name;
-    return name[0] != '.' && entry->d_type != DT_DIR &&
-           (av_match_ext(name, own_extensions) || av_match_ext(name, ffmpeg_extensions));
-}
-
 static bool list_folder(struct footage *footage, struct status *status) {
-    int count = scandir(footage->path, &footage->entries, is_image, compare_entries);
-    if (count < 0)
-        return FAIL_FILE(status, footage->path);
-    footage->file_count = count;
-    return count > 0 || FAIL(status, STATUS_INVALID, "%s: the folder holds no images (%s,%s)",
-                             footage->path, own_extensions, ffmpeg_extensions);
+    if (!folder_init(&footage->folder, footage->path, IMAGE_EXTENSIONS, status))
+        return false;
+    footage->file_count = footage->folder.count;
+    return footage->file_count > 0 ||
+           FAIL(status, STATUS_INVALID, "%s: the folder holds no images (" IMAGE_EXTENSIONS ")",
+                footage->path);
 }
 
 static bool open_path(struct footage *footage, struct status *status) {
@@ -82,7 +49,7 @@ static bool open_path(struct footage *footage, struct status *status) {
     if (S_ISREG(file.st_mode) && file.st_size == 0)
         return FAIL(status, STATUS_INVALID, "%s: the file is empty", footage->path);
     footage->file_count = 1;
-    if (av_match_ext(footage->path, own_extensions))
+    if (av_match_ext(footage->path, OWN_EXTENSIONS))
         return true;
     footage->video = video_reader_create(footage->path, footage->limits, status);
     return footage->video != NULL;
@@ -137,9 +104,7 @@ void footage_destroy(struct footage *footage) {
     if (!footage)
         return;
     video_reader_destroy(footage->video);
-    for (int i = 0; footage->entries && i < footage->file_count; i++)
-        free(footage->entries[i]);
-    free(footage->entries);
+    folder_fini(&footage->folder);
     free(footage);
 }
 
@@ -157,15 +122,10 @@ int64_t footage_estimate_frames(const struct footage *footage) {
     return footage->video ? video_reader_estimate_frames(footage->video) : footage->file_count;
 }
 
-struct path {
-    char text[PATH_MAX + NAME_MAX + 1];
-};
-
 static const char *path_of(const struct footage *footage, int index, struct path *path) {
-    if (!footage->entries)
+    if (!footage->folder.entries)
         return footage->paths ? footage->paths[index] : footage->path;
-    snprintf(path->text, sizeof path->text, "%s/%s", footage->path,
-             footage->entries[index]->d_name);
+    *path = path_join(footage->path, footage->folder.entries[index]->d_name);
     return path->text;
 }
 
@@ -181,7 +141,7 @@ bool footage_reads(const struct footage *footage, const struct stat *file) {
 
 static bool read_image(const char *path, struct video_limits limits, struct video_frame *frame,
                        struct status *status) {
-    if (!av_match_ext(path, own_extensions)) {
+    if (!av_match_ext(path, OWN_EXTENSIONS)) {
         struct video_reader *reader = video_reader_create(path, limits, status);
         bool ok = reader && video_reader_next(reader, frame, status);
         video_reader_destroy(reader);
@@ -189,7 +149,7 @@ static bool read_image(const char *path, struct video_limits limits, struct vide
     }
     struct buffer bytes = {0};
     *frame = (struct video_frame){.pixel_aspect = 1};
-    bool ok = file_read(path, MAX_IMAGE_BYTES, &bytes, status) &&
+    bool ok = file_read(path, IMAGE_MAX_FILE_BYTES, &bytes, status) &&
               (image_decode(bytes.data, bytes.size, limits.max_pixels, &frame->image, status) ||
                FAIL_AT(status, "%s", path));
     buffer_fini(&bytes);
@@ -223,8 +183,8 @@ bool footage_next(struct footage *footage, struct video_frame *frame, struct sta
 bool footage_next_upload(struct footage *footage, struct buffer *bytes, struct status *status) {
     struct path path;
     if (!footage->video && footage->next_file < footage->file_count &&
-        av_match_ext(path_of(footage, footage->next_file, &path), own_extensions))
-        return file_read(path_of(footage, footage->next_file++, &path), MAX_IMAGE_BYTES, bytes,
+        av_match_ext(path_of(footage, footage->next_file, &path), OWN_EXTENSIONS))
+        return file_read(path_of(footage, footage->next_file++, &path), IMAGE_MAX_FILE_BYTES, bytes,
                          status);
     struct video_frame frame;
     if (!footage_next(footage, &frame, status))

@@ -39,6 +39,3 @@ bool footage_next(struct footage *footage, struct video_frame *frame, struct sta
 // The next frame as a client would post it, appended to `bytes`: a JPEG, PNG or WebP file as it is
 // and unchecked, and anything else as a JPEG.
 bool footage_next_upload(struct footage *footage, struct buffer *bytes, struct status *status);
-
-// Compares names as people count: "2" before "10", whatever the leading zeros and letter case.
-int footage_compare_names(const char *a, const char *b);

@@ -11,7 +11,7 @@
 #include "base/buffer.h"
 #include "base/status.h"
 
-enum { IMAGE_MAX_SIDE = 65535 };
+enum { IMAGE_MAX_SIDE = 65535, IMAGE_MAX_FILE_BYTES = 1 << 30 };
 
 // Upright, 8-bit RGB, rows packed with no padding.
 struct image {

@@ -6,18 +6,18 @@
 
 #include "base/file.h"
 
+void json_file_report(const char *path, const json_error_t *error, struct status *status) {
+    status_set(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, error->line,
+               error->column, error->text);
+}
+
 json_t *json_file_load(const char *path, size_t max_bytes, struct status *status) {
     struct buffer contents = {0};
-    json_t *root = NULL;
-    if (file_read(path, max_bytes, &contents, status)) {
-        const char *text = (const char *)contents.data;
-        size_t skip = file_mark_length(text);
-        json_error_t error;
-        root = json_loadb(text + skip, contents.size - skip, 0, &error);
-        if (!root)
-            status_set(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, error.line,
-                       error.column, error.text);
-    }
+    const char *text = file_read_text(path, max_bytes, &contents, status);
+    json_error_t error;
+    json_t *root = text ? json_loads(text, JSON_REJECT_DUPLICATES, &error) : NULL;
+    if (text && !root)
+        json_file_report(path, &error, status);
     buffer_fini(&contents);
     return root;
 }

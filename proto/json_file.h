@@ -6,9 +6,12 @@
 
 #include "base/status.h"
 
-// Reads an object or an array, with or without a byte-order mark. A failure names the path, and
-// the line and column of bad syntax.
+// Reads an object or an array. A failure names the path, and the line and column of bad syntax or
+// of a member that is given twice.
 json_t *json_file_load(const char *path, size_t max_bytes, struct status *status);
+
+// The same message, for a caller that parses the file itself.
+void json_file_report(const char *path, const json_error_t *error, struct status *status);
 
 // The parser's complaint, without its quotation of the text, which may be part of a password.
 const char *json_error_unquoted(json_error_t *error);

@@ -1,5 +1,6 @@
 #include "proto/tracing.h"
 
+#include <search.h>
 #include <stdlib.h>
 
 void tracing_fini(struct tracing *tracing) {
@@ -7,6 +8,7 @@ void tracing_fini(struct tracing *tracing) {
         rle_fini(&tracing->marks[i].mask);
     free(tracing->marks);
     free(tracing->tracks);
+    tdestroy(tracing->index, free);
     *tracing = (struct tracing){0};
 }
 
@@ -15,22 +17,43 @@ static void *make_room(void *items, int count, size_t item_size) {
     return count & (count - 1) ? items : reallocarray(items, MAX(2 * (size_t)count, 1), item_size);
 }
 
-int tracing_track(struct tracing *tracing, int64_t id, int class_id, struct status *status) {
-    for (int i = tracing->track_count - 1; i >= 0; i--)
-        if (tracing->tracks[i].id == id && tracing->tracks[i].class_id == class_id)
-            return i;
-    if (tracing->track_count == TRACING_MAX_TRACKS) {
-        FAIL(status, STATUS_TOO_LARGE, "a video may have %d tracks", TRACING_MAX_TRACKS);
-        return -1;
-    }
+struct listed {
+    int64_t id;
+    int class_id, track;
+};
+
+static int compare_listed(const void *first, const void *second) {
+    const struct listed *a = first, *b = second;
+    if (a->id != b->id)
+        return a->id < b->id ? -1 : 1;
+    return (a->class_id > b->class_id) - (a->class_id < b->class_id);
+}
+
+static bool add_track(struct tracing *tracing, struct listed wanted, struct status *status) {
+    if (tracing->track_count == TRACING_MAX_TRACKS)
+        return FAIL(status, STATUS_TOO_LARGE, "a video may have %d tracks", TRACING_MAX_TRACKS);
     struct traced_track *tracks = make_room(tracing->tracks, tracing->track_count, sizeof *tracks);
-    if (!tracks) {
-        FAIL_MEMORY(status);
-        return -1;
-    }
+    if (!tracks)
+        return FAIL_MEMORY(status);
     tracing->tracks = tracks;
-    tracks[tracing->track_count] = (struct traced_track){.id = id, .class_id = class_id};
-    return tracing->track_count++;
+    struct listed *entry = malloc(sizeof *entry);
+    if (entry)
+        *entry = wanted;
+    if (!entry || !tsearch(entry, &tracing->index, compare_listed)) {
+        free(entry);
+        return FAIL_MEMORY(status);
+    }
+    tracks[tracing->track_count++] =
+        (struct traced_track){.id = wanted.id, .class_id = wanted.class_id};
+    return true;
+}
+
+int tracing_track(struct tracing *tracing, int64_t id, int class_id, struct status *status) {
+    struct listed wanted = {id, class_id, tracing->track_count};
+    struct listed **found = tfind(&wanted, &tracing->index, compare_listed);
+    if (found)
+        return (*found)->track;
+    return add_track(tracing, wanted, status) ? wanted.track : -1;
 }
 
 bool tracing_add(struct tracing *tracing, struct mark mark, struct status *status) {

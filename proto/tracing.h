@@ -38,11 +38,13 @@ struct tracing {
     struct traced_track *tracks;
     struct mark *marks; // after tracing_sort: by frame, then by track
     int track_count, mark_count;
+    void *index; // a tree of <search.h>, for tracing_track
 };
 
 void tracing_fini(struct tracing *tracing);
 
-// The index of the track with this id and class, which is added if it is new; -1 on failure.
+// The index of the track that was added with this id and class, which is done now if there is
+// none; -1 on failure.
 int tracing_track(struct tracing *tracing, int64_t id, int class_id, struct status *status);
 
 // Takes over the mark's mask, even on failure. A mark with a mask gets the mask's box.

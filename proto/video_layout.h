@@ -1,8 +1,7 @@
 // What the files behind proto/video_set.h share. Nothing else includes this.
 #pragma once
 
-#include <dirent.h>
-
+#include "proto/folder.h"
 #include "proto/video_set.h"
 
 // The first two leave the set's kind alone if the folder is not theirs.
@@ -24,21 +23,3 @@ struct labelled_video *video_set_add(struct video_set *set, const char *name,
 bool video_set_frames(struct labelled_video *video, int64_t count, struct status *status);
 bool video_set_path(struct labelled_video *video, int frame, struct status *status,
                     const char *format, ...) __attribute__((format(printf, 4, 5)));
-
-// The names in a folder that end in `suffix` and are not hidden, in natural order.
-struct listing {
-    struct dirent **entries;
-    int count;
-};
-
-bool listing_init(struct listing *listing, const char *folder, const char *suffix,
-                  struct status *status);
-void listing_fini(struct listing *listing);
-
-// A path that is too long is cut, and then names nothing.
-struct place {
-    char text[PATH_MAX];
-};
-
-struct place place_in(const char *folder, const char *name);
-bool is_folder(const char *path);

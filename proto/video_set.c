@@ -5,48 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-#include "proto/footage.h"
 #include "proto/video_layout.h"
-
-struct place place_in(const char *folder, const char *name) {
-    struct place place;
-    if (snprintf(place.text, sizeof place.text, "%s/%s", folder, name) >= PATH_MAX)
-        place.text[PATH_MAX - 2] = '?';
-    return place;
-}
-
-bool is_folder(const char *path) {
-    struct stat about;
-    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
-}
-
-static int compare_entries(const struct dirent **a, const struct dirent **b) {
-    return footage_compare_names((*a)->d_name, (*b)->d_name);
-}
-
-bool listing_init(struct listing *listing, const char *folder, const char *suffix,
-                  struct status *status) {
-    *listing = (struct listing){0};
-    int count = scandir(folder, &listing->entries, NULL, compare_entries);
-    for (int i = 0; i < count; i++) {
-        struct dirent *entry = listing->entries[i];
-        size_t length = strlen(entry->d_name);
-        if (entry->d_name[0] != '.' && length >= strlen(suffix) &&
-            strcasecmp(entry->d_name + length - strlen(suffix), suffix) == 0)
-            listing->entries[listing->count++] = entry;
-        else
-            free(entry);
-    }
-    return count >= 0 || FAIL_FILE(status, folder);
-}
-
-void listing_fini(struct listing *listing) {
-    for (int i = 0; i < listing->count; i++)
-        free(listing->entries[i]);
-    free(listing->entries);
-    *listing = (struct listing){0};
-}
 
 struct labelled_video *video_set_add(struct video_set *set, const char *name,
                                      struct status *status) {
@@ -94,7 +53,7 @@ static bool finish(struct video_set *set, bool ok) {
 
 bool video_set_load_folder(struct video_set *set, const char *path, struct status *status) {
     *set = (struct video_set){0};
-    return !is_folder(path) ||
+    return !folder_exists(path) ||
            finish(set, davis_load(set, path, status) &&
                            (set->kind != VIDEO_SET_NONE || mot_load(set, path, status)));
 }

@@ -8,7 +8,7 @@
 #include "proto/image.h"
 #include "proto/video_layout.h"
 
-enum { DAVIS_FPS = 24, VOID_INDEX = 255, INDEX_COUNT = 256, MAX_PNG_BYTES = 1 << 28 };
+enum { DAVIS_FPS = 24, VOID_INDEX = 255, INDEX_COUNT = 256 };
 
 // Makes a mask for each index but 0, in one walk down the columns.
 static bool split_indices(const struct index_map *map, struct rle masks[INDEX_COUNT],
@@ -59,7 +59,7 @@ static bool load_frame(struct labelled_video *video, struct tracing *tracing, in
                        const char *path, struct status *status) {
     struct buffer file = {0};
     struct index_map map = {0};
-    bool ok = file_read(path, MAX_PNG_BYTES, &file, status) &&
+    bool ok = file_read(path, IMAGE_MAX_FILE_BYTES, &file, status) &&
               ((image_decode_indices(file.data, file.size, &map, status) &&
                 add_masks(video, tracing, frame, &map, status)) ||
                FAIL_AT(status, "%s", path));
@@ -74,50 +74,50 @@ static int stem_length(const char *name) {
 
 static bool load_video(struct video_set *set, const char *labels, const char *images,
                        const char *name, struct status *status) {
-    struct place folder = place_in(labels, name);
-    struct listing frames = {0};
+    struct path folder = path_join(labels, name);
+    struct folder frames = {0};
     struct labelled_video *video = video_set_add(set, name, status);
-    bool ok = video && listing_init(&frames, folder.text, ".png", status) &&
+    bool ok = video && folder_init(&frames, folder.text, "png", status) &&
               (video_set_frames(video, frames.count, status) || FAIL_AT(status, "%s", folder.text));
     for (int i = 0; ok && i < frames.count; i++) {
         const char *file = frames.entries[i]->d_name;
         video->fps = DAVIS_FPS;
         ok = video_set_path(video, i, status, "%s/%s/%.*s.jpg", images, name, stem_length(file),
                             file) &&
-             load_frame(video, &video->truth, i, place_in(folder.text, file).text, status);
+             load_frame(video, &video->truth, i, path_join(folder.text, file).text, status);
     }
-    listing_fini(&frames);
+    folder_fini(&frames);
     return ok;
 }
 
 // The part of the set in the usual resolution.
-static struct place find_part(const char *folder, const char *part) {
+static struct path find_part(const char *folder, const char *part) {
     static const char *const resolutions[] = {"480p", "Full-Resolution"};
-    struct place place = place_in(folder, part);
+    struct path place = path_join(folder, part);
     for (size_t i = 0; i < COUNT_OF(resolutions); i++)
-        if (is_folder(place_in(place.text, resolutions[i]).text))
-            return place_in(place.text, resolutions[i]);
+        if (folder_exists(path_join(place.text, resolutions[i]).text))
+            return path_join(place.text, resolutions[i]);
     return place;
 }
 
 bool davis_load(struct video_set *set, const char *folder, struct status *status) {
-    struct place labels = find_part(folder, "Annotations_unsupervised");
-    struct place images = find_part(folder, "JPEGImages");
-    if (!is_folder(labels.text))
+    struct path labels = find_part(folder, "Annotations_unsupervised");
+    struct path images = find_part(folder, "JPEGImages");
+    if (!folder_exists(labels.text))
         labels = find_part(folder, "Annotations");
-    if (!is_folder(labels.text))
+    if (!folder_exists(labels.text))
         return true;
 
-    struct listing names;
-    bool ok = listing_init(&names, labels.text, "", status);
+    struct folder names;
+    bool ok = folder_init(&names, labels.text, NULL, status);
     for (int i = 0; ok && i < names.count; i++) {
         const char *name = names.entries[i]->d_name;
-        if (is_folder(place_in(labels.text, name).text)) {
+        if (folder_exists(path_join(labels.text, name).text)) {
             set->kind = VIDEO_SET_DAVIS;
             ok = load_video(set, labels.text, images.text, name, status);
         }
     }
-    listing_fini(&names);
+    folder_fini(&names);
     return ok;
 }
 

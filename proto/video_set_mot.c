@@ -3,18 +3,25 @@
 //
 //     MOT    frame,id,x,y,width,height,counts[,class,visibility]
 //     MOTS   frame id class height width run-lengths
+//
+// A spreadsheet parts the fields with commas, tabs or semicolons, and writes decimal commas with
+// the last. So whatever follows a line's first field is taken as that line's separator.
+#include <fnmatch.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "proto/image.h"
 #include "proto/video_layout.h"
 
-enum { MAX_TEXT_BYTES = 1 << 30, MAX_FIELDS = 10, CLASS_FIELD = 7, MOTS_NUMBERS = 5 };
+enum { MAX_TEXT_BYTES = 1 << 30 };
+enum { BOX_FIELDS = 6, CLASS_FIELD = 7, MAX_FIELDS = 10, MOTS_FIELDS = 6 };
 
-static const char blanks[] = " \t\r", separators[] = " \t\r,";
+static const char padding[] = " \t\"";
 
 struct reader {
     struct labelled_video *video;
@@ -22,33 +29,66 @@ struct reader {
     int line;
 };
 
-// Reads a text file, and gives its start after any byte-order mark. Lines end in \n or \r\n.
-static char *read_text(const char *path, struct buffer *file, struct status *status) {
-    if (!file_read(path, MAX_TEXT_BYTES, file, status))
-        return NULL;
-    char *text = (char *)file->data;
-    for (char *end = strchr(text, '\r'); end; end = strchr(end + 1, '\r'))
-        if (end[1] != '\n')
-            *end = '\n';
-    if (strlen(text) == file->size)
-        return text + file_mark_length(text);
-    FAIL(status, STATUS_INVALID, "%s is not text in UTF-8", path);
-    return NULL;
+struct row {
+    char *fields[MAX_FIELDS];
+    int count; // up to the last field that is not empty
+};
+
+static char *trim(char *text) {
+    text += strspn(text, padding);
+    for (char *end = text + strlen(text); end > text && strchr(padding, end[-1]);)
+        *--end = '\0';
+    return text;
 }
 
-// Reads up to `most` numbers, and leaves `*text` at the field after them. An empty field stops it:
-// skipping one would shift those that follow.
-static int read_numbers(const char **text, double *numbers, int most) {
-    int count = 0;
-    for (; count < most; count++) {
-        char *end = NULL;
-        numbers[count] = strtod(*text, &end);
-        if (end == *text || !strchr(separators, *end) || !(fabs(numbers[count]) < 1e15))
-            break;
-        end += strspn(end, blanks);
-        *text = end + (*end == ',');
+static const char *separators_of(const char *line) {
+    line += strspn(line, " \t#");
+    line += strcspn(line, ",; \t");
+    line += strspn(line, " ");
+    return *line == ',' ? "," : *line == ';' ? ";" : *line == '\t' ? "\t" : " \t";
+}
+
+// An empty field is kept, since skipping it would shift those that follow.
+static struct row split_row(char *line) {
+    struct row row = {0};
+    const char *separators = separators_of(line);
+    for (char *c = line; *separators == ';' && (c = strchr(c, ','));)
+        *c = '.';
+    for (int i = 0; line && i < MAX_FIELDS; i++) {
+        char *field = line + strspn(line, *separators == '\t' ? " " : " \t");
+        line = *field == '"' ? strchrnul(field + 1, '"') : field;
+        strsep(&line, separators);
+        row.fields[i] = trim(field);
+        row.count = row.fields[i][0] ? i + 1 : row.count;
     }
-    return count;
+    return row;
+}
+
+static bool read_number(const char *text, double *number) {
+    char *end = NULL;
+    *number = strtod(text, &end);
+    return end != text && !*end && fabs(*number) < 1e15;
+}
+
+// Reads the first `count` fields. `form` tells the user what they are.
+static bool read_numbers(const struct row *row, int count, const char *form, double *numbers,
+                         struct status *status) {
+    for (int i = 0; i < count; i++)
+        if (i >= row->count || !read_number(row->fields[i], &numbers[i]))
+            return FAIL(status, STATUS_INVALID, "a line must be %s, but field %d is \"%.32s\"",
+                        form, i + 1, i < row->count ? row->fields[i] : "");
+    return true;
+}
+
+// Only titles that promise the usual order will do: x2,y2 for the size would be misread.
+static bool is_header(const struct row *row) {
+    static const char *const titles[BOX_FIELDS] = {
+        "*frame*",           "*id*", "?(b*[_ ])@(x|left)", "?(b*[_ ])@(y|top)", "?(b*[_ ])w?(idth)",
+        "?(b*[_ ])h?(eight)"};
+    bool matches = row->count >= BOX_FIELDS;
+    for (int i = 0; matches && i < BOX_FIELDS; i++)
+        matches = fnmatch(titles[i], row->fields[i], FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    return matches;
 }
 
 static bool begin_mark(const struct reader *reader, const double *numbers, int class_id,
@@ -76,14 +116,12 @@ static enum mark_role role_of(const struct reader *reader, const double *numbers
     return class == 1 && (count < 7 || trunc(numbers[6]) != 0) ? MARK_OBJECT : MARK_SKIPPED;
 }
 
-static bool read_box_line(const struct reader *reader, const char *line, struct status *status) {
+static bool read_box_row(const struct reader *reader, const struct row *row,
+                         struct status *status) {
     double numbers[MAX_FIELDS];
-    int count = read_numbers(&line, numbers, MAX_FIELDS);
-    if (count < 6 || (count < MAX_FIELDS && line[strspn(line, separators)]))
-        return FAIL(
-            status, STATUS_INVALID,
-            "a line must be numbers (frame,id,x,y,width,height,...), but field %d is \"%.*s\"",
-            count + 1, (int)MIN(strcspn(line, ",\r"), 32), line);
+    int count = MAX(row->count, BOX_FIELDS);
+    if (!read_numbers(row, count, "numbers (frame,id,x,y,width,height,...)", numbers, status))
+        return false;
     if (numbers[4] < 0 || numbers[5] < 0)
         return FAIL(status, STATUS_INVALID, "a box's width and height cannot be negative");
     // Pixels count from 1.
@@ -95,16 +133,16 @@ static bool read_box_line(const struct reader *reader, const char *line, struct 
            tracing_add(reader->tracing, mark, status);
 }
 
-static bool read_mask_line(const struct reader *reader, const char *line, struct status *status) {
+static bool read_mask_row(const struct reader *reader, const struct row *row,
+                          struct status *status) {
+    static const char form[] = "\"frame id class height width mask\"";
     const struct labelled_video *video = reader->video;
-    double numbers[MOTS_NUMBERS];
-    bool complete = read_numbers(&line, numbers, MOTS_NUMBERS) == MOTS_NUMBERS;
-    line += strspn(line, blanks);
-    size_t length = strcspn(line, separators);
-    if (!complete || line[length + strspn(line + length, separators)])
-        return FAIL(status, STATUS_INVALID,
-                    "a line must be \"frame id class height width mask\", since labels without "
-                    "commas are MOTS; boxes need commas");
+    double numbers[MOTS_FIELDS - 1];
+    if (row->count != MOTS_FIELDS)
+        return FAIL(status, STATUS_INVALID, "a line must be %s, since the labels are MOTS", form);
+    if (!read_numbers(row, MOTS_FIELDS - 1, form, numbers, status))
+        return false;
+    const char *counts = row->fields[MOTS_FIELDS - 1];
     double class = numbers[2];
     if (class != VIDEO_CLASS_CAR && class != VIDEO_CLASS_PERSON && class != VIDEO_CLASS_IGNORE)
         return FAIL(status, STATUS_INVALID, "the class must be 1, 2 or 10, not %g", class);
@@ -113,7 +151,8 @@ static bool read_mask_line(const struct reader *reader, const char *line, struct
                     video->height, video->width);
     struct mark mark = {.role = class == VIDEO_CLASS_IGNORE ? MARK_REGION : MARK_OBJECT};
     return begin_mark(reader, numbers, (int)class, &mark, status) &&
-           rle_from_string(&mark.mask, video->width, video->height, line, length, status) &&
+           rle_from_string(&mark.mask, video->width, video->height, counts, strlen(counts),
+                           status) &&
            tracing_add(reader->tracing, mark, status);
 }
 
@@ -129,97 +168,116 @@ static bool check_ids(struct tracing *tracing, const char *path, struct status *
     return true;
 }
 
-// The first labels to be read settle the set's kind: MOTS has no commas.
+// The first label to be read settles the set's kind: that of MOTS ends in a mask.
+static bool read_row(const struct reader *reader, const struct row *row, enum video_set_kind *kind,
+                     struct status *status) {
+    double last;
+    if (*kind == VIDEO_SET_NONE)
+        *kind = row->count == MOTS_FIELDS && !read_number(row->fields[MOTS_FIELDS - 1], &last)
+                    ? VIDEO_SET_MOTS
+                    : VIDEO_SET_MOT;
+    return (*kind == VIDEO_SET_MOT ? read_box_row : read_mask_row)(reader, row, status);
+}
+
 static bool load_lines(struct reader reader, enum video_set_kind *kind, const char *path,
                        struct status *status) {
     struct buffer file = {0};
-    char *text = read_text(path, &file, status);
+    char *text = file_read_text(path, MAX_TEXT_BYTES, &file, status), *line;
     bool ok = text != NULL;
-    if (ok && *kind == VIDEO_SET_NONE && text[strspn(text, "\r\n")])
-        *kind = strchr(text, ',') ? VIDEO_SET_MOT : VIDEO_SET_MOTS;
-    for (reader.line = 1; ok && text; reader.line++) {
-        const char *line = strsep(&text, "\n");
-        if (line[strspn(line, separators)])
-            ok = (*kind == VIDEO_SET_MOT ? read_box_line : read_mask_line)(&reader, line, status) ||
-                 FAIL_AT(status, "%s:%d", path, reader.line);
+    for (reader.line = 1; ok && (line = text_next_line(&text)); reader.line++) {
+        struct row row = split_row(line);
+        ok = row.count == 0 || (reader.tracing->mark_count == 0 && is_header(&row)) ||
+             read_row(&reader, &row, kind, status) || FAIL_AT(status, "%s:%d", path, reader.line);
     }
     buffer_fini(&file);
     return ok && check_ids(reader.tracing, path, status);
 }
 
-// The value of `key=value` in an INI file, or `usual`.
-static struct place read_setting(const char *text, const char *key, const char *usual) {
-    const char *value = usual;
-    for (const char *line = text; *line; line += strcspn(line, "\n"), line += strspn(line, "\n")) {
-        if (strncasecmp(line, key, strlen(key)) != 0)
-            continue;
-        const char *rest = line + strlen(key);
-        rest += strspn(rest, " ");
-        if (*rest == '=')
-            value = rest + 1 + strspn(rest + 1, " ");
+// ---- seqinfo.ini ----
+
+struct sequence {
+    const char *rate, *length, *width, *height, *images, *extension;
+};
+
+static struct sequence read_sequence(char *text) {
+    struct sequence sequence = {"", "", "", "", "img1", ".jpg"};
+    const struct {
+        const char *key;
+        const char **value;
+    } settings[] = {{"frameRate", &sequence.rate}, {"seqLength", &sequence.length},
+                    {"imWidth", &sequence.width},  {"imHeight", &sequence.height},
+                    {"imDir", &sequence.images},   {"imExt", &sequence.extension}};
+    for (char *line; (line = text_next_line(&text));) {
+        const char *key = trim(strsep(&line, "=:"));
+        for (size_t i = 0; line && i < COUNT_OF(settings); i++)
+            if (strcasecmp(key, settings[i].key) == 0)
+                *settings[i].value = trim(strsep(&line, ";#"));
     }
-    struct place setting = {0};
-    memcpy(setting.text, value, MIN(strcspn(value, "\r\n"), NAME_MAX));
-    return setting;
+    return sequence;
 }
 
-static bool read_amount(const char *text, const char *key, double least, double most,
-                        double *amount, struct status *status) {
-    struct place setting = read_setting(text, key, "");
-    const char *rest = setting.text;
-    return (read_numbers(&rest, amount, 1) == 1 && *amount >= least && *amount <= most) ||
-           FAIL(status, STATUS_INVALID, "%s must be a number from %g to %.0f", key, least, most);
+// In digits alone, since 1.000 and 1,000 may each be a thousand.
+static bool read_count(const char *key, const char *text, int most, int *count,
+                       struct status *status) {
+    char *end = NULL;
+    long number = strtol(text, &end, 10);
+    if (*end || number < 1 || number > most)
+        return FAIL(status, STATUS_INVALID, "%s must be a whole number from 1 to %d, not \"%.32s\"",
+                    key, most, text);
+    *count = (int)number;
+    return true;
 }
 
-static bool read_info(struct labelled_video *video, const char *folder, const char *text,
+static bool read_info(struct labelled_video *video, const char *folder, char *text,
                       struct status *status) {
-    double length = 0, width = 0, height = 0;
-    bool ok = read_amount(text, "frameRate", 0.01, 1000, &video->fps, status) &&
-              read_amount(text, "seqLength", 1, TRACING_MAX_FRAMES, &length, status) &&
-              read_amount(text, "imWidth", 1, IMAGE_MAX_SIDE, &width, status) &&
-              read_amount(text, "imHeight", 1, IMAGE_MAX_SIDE, &height, status) &&
-              video_set_frames(video, (int64_t)length, status);
-    if (!ok)
-        return false;
-    video->width = (int)width;
-    video->height = (int)height;
-    struct place images = read_setting(text, "imDir", "img1");
-    struct place extension = read_setting(text, "imExt", ".jpg");
+    struct sequence sequence = read_sequence(text);
+    if (!read_number(sequence.rate, &video->fps) || video->fps < 0.01 || video->fps > 1000)
+        return FAIL(status, STATUS_INVALID,
+                    "frameRate must be a number from 0.01 to 1000, not \"%.32s\"", sequence.rate);
+    int length = 0;
+    bool ok = read_count("seqLength", sequence.length, TRACING_MAX_FRAMES, &length, status) &&
+              read_count("imWidth", sequence.width, IMAGE_MAX_SIDE, &video->width, status) &&
+              read_count("imHeight", sequence.height, IMAGE_MAX_SIDE, &video->height, status) &&
+              video_set_frames(video, length, status);
     // DanceTrack has eight digits.
-    struct place first = place_in(place_in(folder, images.text).text, "00000001.jpg");
-    int digits = access(first.text, F_OK) == 0 ? 8 : 6;
+    char first[NAME_MAX];
+    snprintf(first, sizeof first, "00000001%s", sequence.extension);
+    struct path images = path_join(folder, sequence.images);
+    int digits = access(path_join(images.text, first).text, F_OK) == 0 ? 8 : 6;
     for (int i = 0; ok && i < video->frame_count; i++)
-        ok = video_set_path(video, i, status, "%s/%s/%0*d%s", folder, images.text, digits, i + 1,
-                            extension.text);
+        ok = video_set_path(video, i, status, "%s/%0*d%s", images.text, digits, i + 1,
+                            sequence.extension);
     return ok;
 }
+
+// ---- A set ----
 
 // Does nothing if the folder has no seqinfo.ini.
 static bool load_video(struct video_set *set, const char *folder, const char *name,
                        struct status *status) {
-    struct place info = place_in(folder, "seqinfo.ini");
+    struct path info = path_join(folder, "seqinfo.ini");
     if (access(info.text, F_OK) != 0)
         return true;
     struct buffer file = {0};
-    const char *text = read_text(info.text, &file, status);
+    char *text = file_read_text(info.text, MAX_TEXT_BYTES, &file, status);
     struct labelled_video *video = text ? video_set_add(set, name, status) : NULL;
     bool ok = video && (read_info(video, folder, text, status) || FAIL_AT(status, "%s", info.text));
     buffer_fini(&file);
     return ok && load_lines((struct reader){video, &video->truth, 0}, &set->kind,
-                            place_in(folder, "gt/gt.txt").text, status);
+                            path_join(folder, "gt/gt.txt").text, status);
 }
 
 bool mot_load(struct video_set *set, const char *folder, struct status *status) {
     char whole[PATH_MAX];
-    struct listing names = {0};
+    struct folder names = {0};
     bool ok = (realpath(folder, whole) || FAIL_FILE(status, folder)) &&
               load_video(set, folder, strrchr(whole, '/') + 1, status) &&
-              (set->video_count > 0 || listing_init(&names, folder, "", status));
+              (set->video_count > 0 || folder_init(&names, folder, NULL, status));
     for (int i = 0; ok && i < names.count; i++) {
         const char *name = names.entries[i]->d_name;
-        ok = load_video(set, place_in(folder, name).text, name, status);
+        ok = load_video(set, path_join(folder, name).text, name, status);
     }
-    listing_fini(&names);
+    folder_fini(&names);
     return ok && (set->video_count == 0 || set->kind != VIDEO_SET_NONE ||
                   FAIL(status, STATUS_INVALID, "%s: every gt/gt.txt is empty", folder));
 }
@@ -227,7 +285,7 @@ bool mot_load(struct video_set *set, const char *folder, struct status *status) 
 bool mot_load_results(const struct video_set *set, struct labelled_video *video, const char *path,
                       struct status *status) {
     struct buffer file = {0};
-    if (is_folder(path))
+    if (folder_exists(path))
         buffer_printf(&file, "%s/%s.txt", path, video->name);
     else if (set->video_count == 1)
         buffer_printf(&file, "%s", path);

@@ -18,7 +18,7 @@ static bool read_paths(struct labelled_video *video, const json_t *names, const 
     bool ok = video_set_frames(video, (int64_t)json_array_size(names), status);
     for (int i = 0; ok && i < video->frame_count; i++) {
         const char *name = json_string_value(json_array_get(names, (size_t)i));
-        ok = name ? video_set_path(video, i, status, "%s/%s", folder, name)
+        ok = name ? (video->paths[i] = coco_image_path(folder, name)) || FAIL_MEMORY(status)
                   : FAIL(status, STATUS_INVALID, "file_names[%d] must be a string", i);
     }
     return ok;
@@ -78,32 +78,36 @@ static bool read_masks(const struct labelled_video *video, struct tracing *traci
     return true;
 }
 
+static bool read_result(const json_t *record, struct traced_track *track, struct status *status) {
+    int64_t class_id = 0;
+    if (!json_read_integer(record, "category_id", 0, INT_MAX, &class_id, status))
+        return false;
+    const json_t *score = json_object_get(record, "score");
+    track->class_id = (int)class_id;
+    track->score = json_number_value(score);
+    return json_is_number(score) || FAIL(status, STATUS_INVALID, "\"score\" must be a number");
+}
+
 static bool read_track(struct video_set *set, const json_t *record, bool is_result,
                        struct status *status) {
     struct labelled_video key = {0};
-    int64_t class_id = 0;
-    if (!json_read_integer(record, "video_id", 0, INT64_MAX, &key.id, status) ||
-        !json_read_integer(record, "category_id", 0, INT_MAX, &class_id, status))
+    if (!json_read_integer(record, "video_id", 0, INT64_MAX, &key.id, status))
         return false;
     struct labelled_video *video =
         bsearch(&key, set->videos, (size_t)set->video_count, sizeof key, compare_videos);
-    const json_t *score = json_object_get(record, "score");
     if (!video)
         return FAIL(status, STATUS_INVALID, "the set has no video with the id %" PRId64, key.id);
-    if (is_result && !json_is_number(score))
-        return FAIL(status, STATUS_INVALID, "\"score\" must be a number");
-    if (!is_result && coco_set_find_category(&set->catalog, class_id) < 0)
-        return FAIL(status, STATUS_INVALID, "the set has no category with the id %" PRId64,
-                    class_id);
 
     struct tracing *tracing = is_result ? &video->found : &video->truth;
-    int track = tracing_track(tracing, tracing->track_count, (int)class_id, status);
-    if (track < 0)
+    struct traced_track track = {.id = tracing->track_count};
+    bool ok = is_result
+                  ? read_result(record, &track, status)
+                  : coco_read_label(&set->catalog, record, &track.class_id, &track.crowd, status);
+    int index = ok ? tracing_track(tracing, track.id, track.class_id, status) : -1;
+    if (index < 0)
         return false;
-    const json_t *crowd = json_object_get(record, "iscrowd");
-    tracing->tracks[track].score = json_number_value(score);
-    tracing->tracks[track].crowd = json_is_true(crowd) || json_number_value(crowd) != 0;
-    return read_masks(video, tracing, track, json_object_get(record, "segmentations"), status);
+    tracing->tracks[index] = track;
+    return read_masks(video, tracing, index, json_object_get(record, "segmentations"), status);
 }
 
 bool ytvis_read(struct video_set *set, const json_t *root, const char *file,

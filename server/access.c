@@ -57,10 +57,8 @@ struct limit_keeper access_limit_keeper(struct access *access) {
 }
 
 bool access_knows(const struct access *access, const char *owner) {
-    for (int i = 0; i < access->keys.count; i++)
-        if (strcmp(access->keys.items[i].name, owner) == 0)
-            return true;
-    return !access->config.file && strcmp(owner, SERVICE_DEFAULT_OWNER) == 0;
+    return access->config.file ? keys_find_name(&access->keys, owner) != NULL
+                               : strcmp(owner, SERVICE_DEFAULT_OWNER) == 0;
 }
 
 // ---- Who is asking ----

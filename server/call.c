@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/text.h"
 #include "proto/json_file.h"
 
 bool parameter_read_count(const struct parameter *parameter, int max, int *count,
@@ -37,14 +37,14 @@ bool call_read_count(const struct call *call, const char *name, const char *valu
 
 // Content-Type is not asked: `curl -d` sends a wrong one.
 static bool read_options(const struct buffer *body, json_t **changes, struct status *status) {
-    const char *text = body->size > 0 ? (const char *)body->data : "";
-    size_t start = file_mark_length(text);
-    if (start + strspn(text + start, " \t\r\n") == body->size)
+    const char *text = body->size > 0 ? text_of(body, status) : "";
+    if (!text)
+        return FAIL_AT(status, "the body");
+    if (!text[strspn(text, " \t\r\n")])
         return true;
 
     json_error_t error;
-    *changes = json_loadb(text + start, body->size - start,
-                          JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    *changes = json_loads(text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
     if (!*changes)
         return FAIL(status, STATUS_INVALID, "the body is not JSON: %s (line %d, column %d)",
                     json_error_unquoted(&error), error.line, error.column);

@@ -140,13 +140,13 @@ static bool check_cameras(json_t *cameras, const struct engine_info *model, stru
     return true;
 }
 
-static json_t *parse(const char *path, const char *text, size_t size,
-                     const struct engine_info *model, struct status *status) {
+static json_t *parse(const char *path, const char *text, const struct engine_info *model,
+                     struct status *status) {
     json_error_t error;
-    json_t *cameras = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    json_t *cameras = json_loads(text, JSON_REJECT_DUPLICATES, &error);
     if (!cameras) {
-        FAIL(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, error.line,
-             error.column, json_error_unquoted(&error));
+        json_error_unquoted(&error);
+        json_file_report(path, &error, status);
         return NULL;
     }
     struct place place = {0};
@@ -160,12 +160,8 @@ static json_t *parse(const char *path, const char *text, size_t size,
 json_t *cameras_file_load(const char *path, const struct engine_info *model,
                           struct status *status) {
     struct buffer contents = {0};
-    json_t *cameras = NULL;
-    if (file_read(path, MAX_FILE_BYTES, &contents, status)) {
-        const char *text = (const char *)contents.data;
-        size_t skip = file_mark_length(text);
-        cameras = parse(path, text + skip, contents.size - skip, model, status);
-    }
+    const char *text = file_read_text(path, MAX_FILE_BYTES, &contents, status);
+    json_t *cameras = text ? parse(path, text, model, status) : NULL;
     buffer_fini(&contents);
     return cameras;
 }

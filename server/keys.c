@@ -8,6 +8,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <math.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,24 +44,41 @@ bool key_digests_equal(const uint8_t *first, const uint8_t *second) {
     return difference == 0;
 }
 
+// Its time could reveal a digest's first few bytes, and no more: nobody can make a guess whose
+// digest begins with many bytes of their choice.
+static int compare_digests(const void *a, const void *b) {
+    const struct key *first = a, *second = b;
+    return memcmp(first->digest, second->digest, KEY_DIGEST_BYTES);
+}
+
+static int compare_names(const void *a, const void *b) {
+    const struct key *first = a, *second = b;
+    return strcmp(first->name, second->name);
+}
+
 const struct key *keys_find(const struct keys *keys, const uint8_t digest[KEY_DIGEST_BYTES]) {
-    const struct key *found = NULL;
-    for (int i = 0; i < keys->count; i++)
-        if (key_digests_equal(keys->items[i].digest, digest))
-            found = &keys->items[i];
-    return found;
+    struct key wanted;
+    memcpy(wanted.digest, digest, KEY_DIGEST_BYTES);
+    struct key **found = tfind(&wanted, &keys->by_digest, compare_digests);
+    return found ? *found : NULL;
+}
+
+const struct key *keys_find_name(const struct keys *keys, const char *name) {
+    struct key wanted;
+    snprintf(wanted.name, sizeof wanted.name, "%s", name);
+    struct key **found = tfind(&wanted, &keys->by_name, compare_names);
+    return found ? *found : NULL;
+}
+
+static struct key_limits fill_limits(struct key_limits given, struct key_limits usual) {
+    return (struct key_limits){given.max_sessions ? given.max_sessions : usual.max_sessions,
+                               given.max_requests ? given.max_requests : usual.max_requests,
+                               given.max_bytes ? given.max_bytes : usual.max_bytes};
 }
 
 struct key_limits keys_limits(const struct keys *keys, const char *name, struct key_limits usual) {
-    for (int i = keys->count - 1; i >= 0; i--) {
-        const struct key_limits *given = &keys->items[i].limits;
-        if (strcmp(keys->items[i].name, name) != 0)
-            continue;
-        usual.max_sessions = given->max_sessions ? given->max_sessions : usual.max_sessions;
-        usual.max_requests = given->max_requests ? given->max_requests : usual.max_requests;
-        usual.max_bytes = given->max_bytes ? given->max_bytes : usual.max_bytes;
-    }
-    return usual;
+    const struct key *first = keys_find_name(keys, name);
+    return first ? fill_limits(first->limits, usual) : usual;
 }
 
 // ---- Reading ----
@@ -97,7 +115,9 @@ static bool read_attribute(struct key *key, char *word, struct status *status) {
         if (strcasecmp(name, limits[i].name) != 0)
             continue;
         double number = text_parse_bytes(word);
-        if (!(number >= 1 && number <= limits[i].max && number == floor(number)))
+        // Where a dot parts thousands, 1.000 is not 1.
+        bool has_bare_dot = strchr(word, '.') && !strpbrk(word, "bB");
+        if (!(number >= 1 && number <= limits[i].max && number == floor(number)) || has_bare_dot)
             return FAIL(status, STATUS_INVALID, "%s must be a whole number from 1 to %.15g",
                         limits[i].name, limits[i].max);
         *limits[i].field = (int64_t)number;
@@ -113,11 +133,12 @@ static bool add_key(struct keys *keys, const struct key *key, struct status *sta
         return FAIL(status, STATUS_INVALID, "an earlier line has the same key");
     if (keys->count == KEYS_MAX_COUNT)
         return FAIL(status, STATUS_TOO_LARGE, "more than %d keys", KEYS_MAX_COUNT);
-    struct key *items = reallocarray(keys->items, (size_t)keys->count + 1, sizeof *key);
-    if (!items)
+    struct key *added = &keys->items[keys->count++];
+    *added = *key;
+    struct key **first = tsearch(added, &keys->by_name, compare_names);
+    if (!first || !tsearch(added, &keys->by_digest, compare_digests))
         return FAIL_MEMORY(status);
-    keys->items = items;
-    items[keys->count++] = *key;
+    (*first)->limits = fill_limits((*first)->limits, key->limits);
     return true;
 }
 
@@ -133,8 +154,9 @@ static char *next_word(char **rest) {
 // One word alone is never a key, or a name whose key is missing would become one that all can
 // guess.
 static bool read_line(struct keys *keys, char *line, struct status *status) {
+    bool mentions_key = strcasestr(line, "key") != NULL; // as the header "Name,API key" does
     const char *name = next_word(&line), *secret = name ? next_word(&line) : NULL;
-    if (!name || (secret && strcasecmp(name, "name") == 0 && strcasecmp(secret, "key") == 0))
+    if (!name || (strcasecmp(name, "name") == 0 && mentions_key))
         return true;
     if (!service_is_id(name))
         return FAIL(status, STATUS_INVALID,
@@ -149,30 +171,22 @@ static bool read_line(struct keys *keys, char *line, struct status *status) {
     return ok && add_key(keys, &key, status);
 }
 
-static bool read_lines(struct keys *keys, const char *path, const struct buffer *contents,
-                       struct status *status) {
-    if (contents->size == 0)
-        return true;
-    char *text = (char *)contents->data;
-    if (strlen(text) != contents->size)
-        return FAIL(status, STATUS_INVALID, "%s: not plain text; save it as UTF-8, not UTF-16",
-                    path);
-    text += file_mark_length(text);
-    for (int number = 1; *text; number++) {
-        char *line = text, *end = text + strcspn(text, "\r\n");
-        text = end + (*end != '\0') + (strncmp(end, "\r\n", 2) == 0);
-        *end = '\0';
+static bool read_lines(struct keys *keys, const char *path, char *text, struct status *status) {
+    keys->items = calloc(KEYS_MAX_COUNT, sizeof *keys->items); // the trees point into it
+    if (!keys->items)
+        return FAIL_MEMORY(status);
+    char *line;
+    for (int number = 1; (line = text_next_line(&text)); number++)
         if (!read_line(keys, line, status))
             return FAIL_AT(status, "%s:%d", path, number);
-    }
     return true;
 }
 
 bool keys_load(struct keys *keys, const char *path, struct status *status) {
     *keys = (struct keys){0};
     struct buffer contents = {0};
-    bool ok = file_read(path, MAX_FILE_BYTES, &contents, status) &&
-              read_lines(keys, path, &contents, status);
+    char *text = file_read_text(path, MAX_FILE_BYTES, &contents, status);
+    bool ok = text && read_lines(keys, path, text, status);
     if (contents.data)
         explicit_bzero(contents.data, contents.size);
     buffer_fini(&contents);
@@ -184,7 +198,13 @@ bool keys_load(struct keys *keys, const char *path, struct status *status) {
     return ok;
 }
 
+static void leave_key(void *key) {
+    (void)key;
+}
+
 void keys_fini(struct keys *keys) {
+    tdestroy(keys->by_digest, leave_key);
+    tdestroy(keys->by_name, leave_key);
     free(keys->items);
     *keys = (struct keys){0};
 }

@@ -19,12 +19,13 @@ struct key {
     char name[SERVICE_MAX_NAME + 1];
     uint8_t digest[KEY_DIGEST_BYTES];
     bool read_only;
-    struct key_limits limits; // as on its own line
+    struct key_limits limits; // its own line's; in a name's first key, those of all its lines
 };
 
 struct keys {
     struct key *items;
     int count;
+    void *by_digest, *by_name; // trees of <search.h>
 };
 
 // A failure names the path and the line, and leaves `keys` empty. A file with no keys is no
@@ -39,9 +40,12 @@ bool keys_make_file(const char *path, char secret[KEY_MAX_LENGTH + 1], struct st
 bool key_digest(const char *secret, size_t length, uint8_t digest[KEY_DIGEST_BYTES],
                 struct status *status);
 
-// The time that these two take says nothing of how near a guess was. The second may return NULL.
+// In constant time.
 bool key_digests_equal(const uint8_t *first, const uint8_t *second);
+
+// These may return NULL. The second gives a name's first key.
 const struct key *keys_find(const struct keys *keys, const uint8_t digest[KEY_DIGEST_BYTES]);
+const struct key *keys_find_name(const struct keys *keys, const char *name);
 
 // A name's limits: each as the first of its lines to give one has it, or else as in `usual`.
 struct key_limits keys_limits(const struct keys *keys, const char *name, struct key_limits usual);

@@ -2,13 +2,11 @@
 // while libuv's pool writes that, so a slow disk holds up only its own uploads. The file has no
 // name, so nothing is left behind however the daemon ends.
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "server/problem.h"
 #include "server/transport.h"
 
@@ -22,22 +20,11 @@ struct spool {
     int error;
 };
 
-// /tmp is often memory.
-static const char *spool_folder(void) {
-    const char *folder = getenv("TMPDIR");
-    return folder && folder[0] ? folder : "/var/tmp";
-}
-
-static bool create_file(struct spool *spool) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/visd-XXXXXX", spool_folder());
-    spool->file = mkostemp(path, O_CLOEXEC);
-    return spool->file >= 0 && unlink(path) == 0;
-}
-
 static void write_bytes(uv_work_t *work) {
     struct spool *spool = work->data;
-    bool ok = spool->file >= 0 || create_file(spool);
+    if (spool->file < 0)
+        spool->file = file_open_temporary();
+    bool ok = spool->file >= 0;
     for (size_t done = 0; ok && done < spool->bytes.size;) {
         ssize_t count = write(spool->file, spool->bytes.data + done, spool->bytes.size - done);
         ok = count > 0;
@@ -56,7 +43,7 @@ static void on_written(uv_work_t *work, int cancelled) {
     if (spool->error)
         problem_refuse(request, STATUS_UNAVAILABLE, "spool_failed",
                        "cannot keep the upload in %.200s: %s; make room there, or set TMPDIR",
-                       spool_folder(), strerror(spool->error));
+                       file_temporary_folder(), strerror(spool->error));
 }
 
 void spool_write(struct request *request) {

@@ -186,6 +186,13 @@ def test_a_bad_file_or_folder_is_named(visd: Program, tmp_path: Path) -> None:
     for text, message in [("", "not JSON"), ('{\n"a": NaN}', "a.json:2:"), ("[]", "a COCO set")]:
         (tmp_path / "a.json").write_text(text)
         assert message in refusal(tmp_path)
+    (tmp_path / "a.json").write_text('{"images": [], "images": []}')
+    assert "duplicate object key" in refusal(tmp_path)
+    (tmp_path / "a.json").write_text(json.dumps(SMALL_SET), "utf-16")
+    assert "a.json: not plain text; save it as UTF-8, not UTF-16" in refusal(tmp_path)
+    with (tmp_path / "a.json").open("w") as sparse:
+        sparse.truncate(2**31 + 1)
+    assert "a.json: larger than" in refusal(tmp_path)
     labels = save(tmp_path / "b.json", SMALL_SET)
     assert "holds 2 .json files" in refusal(tmp_path)
     assert "must be a list of detections" in refusal(labels, "--results", labels)

@@ -80,7 +80,7 @@ def film(folder: Path, layout: str, hidden: range = range(0), count: int = 12) -
         for frame, mask in enumerate(masks):
             write_indices(folder / f"Annotations/a/{frame}.png", mask.astype(np.uint8))
     else:
-        names = [f"img1/{frame + 1:06}.png" for frame in range(count)]
+        names = [f"img1\\{frame + 1:06}.png" for frame in range(count)]  # as on Windows
         walk = [{"size": [HEIGHT, WIDTH], "counts": compress(mask)} for mask in masks]
         rest = [[[100, 0, 130, 0, 130, 30, 100, 30]]] * count
         labels = {
@@ -154,6 +154,25 @@ def test_boxes_may_come_from_a_spreadsheet(blobs: Program, tmp_path: Path, endin
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "1;1;1,5;1;9,5;9;1;1;0,25\n",
+        "1\t1\t1.5\t1\t9.5\t9\t1\n",
+        "  1  1 1.5 1 9.5 9\n",
+        '"Frame","ID","bb_left","bb_top","bb_width","bb_height"\n"1","1","1.5","1","9.5","9"\n',
+        "\n# frame; id; x; y; w; h; conf\n;;;\n1; 1; 1,5; 1; 9,5; 9; 1",
+    ],
+)
+def test_any_separator_and_a_header(blobs: Program, tmp_path: Path, text: str) -> None:
+    write_sequence(tmp_path / "set", text)
+    info = ' FRAMERATE = 25 ; a second\nseqlength:\t1\n\timWidth=160 \nimHeight="120"'
+    write(tmp_path / "set/seqinfo.ini", info)
+    write(tmp_path / "results.txt", "1,1,1.5,1,9.5,9\n")
+    figures = evaluate(blobs, tmp_path / "set", "--results", tmp_path / "results.txt")
+    assert figures["track_IoU"] == 100
+
+
+@pytest.mark.parametrize(
     ("layout", "name", "old", "new", "message"),
     [
         ("mot", "set/first/gt/gt.txt", "\n", "\n1,2,x\n", "gt.txt:2: a line must be numbers"),
@@ -162,14 +181,20 @@ def test_boxes_may_come_from_a_spreadsheet(blobs: Program, tmp_path: Path, endin
         ("mot", "results/first.txt", "", "1,-1,1,1,1,1\n", "first.txt:1: the id must be"),
         ("mot", "results/first.txt", "", "1,1,1,1,nan,1\n", "first.txt:1: a line must be"),
         ("mot", "results/first.txt", "", "1,1,,1,1,1,1\n", 'but field 3 is ""'),
-        ("mot", "results/first.txt", "", "1;1;1,5;1;1;1\n", 'but field 1 is "1;1;1"'),
-        ("mots", "set/first/gt/gt.txt", "", "1\t1\t5\t5\t9\t9\t1\n", "boxes need commas"),
+        ("mot", "results/first.txt", "", "1\t1\t1,5\t1\t1\t1\n", 'but field 3 is "1,5"'),
+        ("mot", "results/first.txt", "", '1,1,"1,5",1,1,1\n', 'but field 3 is "1,5"'),
+        ("mot", "results/first.txt", "", "frame,id,x,y,x2,y2\n", 'but field 1 is "frame"'),
+        ("mot", "results/first.txt", "", "1\0", "first.txt: not plain text; save it as UTF-8"),
+        ("mot", "set/first/seqinfo.ini", "=25", "=29,97", 'to 1000, not "29,97"'),
+        ("mot", "set/first/seqinfo.ini", "=160", "=1.920", "imWidth must be a whole number"),
+        ("mots", "results/first.txt", "", "1,1,5,5,9,9,1\n", "since the labels are MOTS"),
         ("mot", "results/first.txt", "", "1,99,1,1,1,1\n" * 2, "first.txt:2: line 1 has the same"),
         ("mots", "results/third.txt", " 120 160 ", " 160 120 ", "third.txt:1: the height and"),
         ("mots", "results/third.txt", " 2 120 ", " 3 120 ", "third.txt:1: the class must be"),
         ("mots", "results/third.txt", " 160 ", " 160 1", "third.txt:1: "),
         ("ytvis", "set/labels.json", '"width"', '"w"', 'labels.json: videos[0]: "width" is'),
         ("ytvis", "set/labels.json", '"video_id": 1', '"video_id": 9', "annotations[0]: the set"),
+        ("ytvis", "set/labels.json", '"iscrowd": 0', '"iscrowd": "1"', '"iscrowd" must be'),
         ("ytvis", "results/tracks.json", '"score"', '"s"', 'tracks.json: results[0]: "score"'),
         ("ytvis", "results/tracks.json", 'ions": [', 'ions": [null, ', "video's 24 frames"),
         ("ytvis", "results/tracks.json", "[120, ", "[12, ", "results[0]: segmentations["),

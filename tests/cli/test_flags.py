@@ -1,5 +1,6 @@
 """The command line: help, flags, variables and exit statuses."""
 
+import os
 import re
 from pathlib import Path
 
@@ -92,6 +93,12 @@ def test_a_bad_variable_is_named_only_where_it_counts(visd: Program, tmp_path: P
     visd.run("pull", tmp_path, env={"VISD_LOG_LEVEL": "", "VISD_THREADS": "many"})
 
 
+def test_a_variable_may_keep_its_line_end(visd: Program, tmp_path: Path) -> None:
+    env = {"VISD_MODEL": f"{tmp_path}\r", "VISD_LOG_LEVEL": "error\r\n", "VISD_LOG_FORMAT": "\r"}
+    assert visd.run("pull", env=env).stdout == f"{tmp_path}\n"
+
+
 def test_lost_output_is_a_failure(visd: Program) -> None:
+    assert "standard output" in visd.run("--help", preexec_fn=lambda: os.close(1), status=1).stderr
     with open("/dev/full", "w") as full:
         assert "No space left" in visd.run("--help", stdout=full, status=1).stderr

@@ -73,6 +73,7 @@ GOOD = '"a": {"classes": ["person"],\n "source": "rtsp://127.0.0.1/\\"{[:"},\n'
         ('{"b": {\r\n"source": "${UNSET}"}}', ":2: b: the variable UNSET is not set"),
         ('{"b": {\n"classes": ["${A"]}}', ":2: b: ${ must be followed"),
         (f'{{"b": {{"source": "rtsp://me:{PASSWORD}/@c"}}}}', ":1: b: source: the URL has an @"),
+        ("{\0}\0", ": not plain text"),
         ("[]", ":1: it must be an object"),
         ("", ":1:0: not JSON"),
     ],

@@ -36,7 +36,7 @@ def test_the_file_as_people_save_it(blobs: Program, tmp_path: Path) -> None:
         for lines in (
             f"\ufeff# ours\r\n\r\n  bob\t{NEW}  Read-Only # for the wall\r\ndefault {BOB}",
             f'Name,Key,Access\r\n"bob","{NEW}","read-only"\r\n,,\r\ndefault,{BOB},\r\n',
-            f"bob;{NEW};read-only\rdefault;{BOB}\r",
+            f"NAME;API key\rbob;{NEW};read-only\rdefault;{BOB}\r",
             f"bob:{NEW}:read-only\ndefault: {BOB}\n",
         ):
             reload(daemon, tmp_path, lines)
@@ -63,6 +63,7 @@ def test_the_file_as_people_save_it(blobs: Program, tmp_path: Path) -> None:
         (f"bob {BOB} readonly", "read-only"),
         (f"bob {BOB} {NEW}", "followed only by"),
         (f"bob {BOB} max_sessions=0", "whole number"),
+        (f"bob {BOB} max_sessions=1.000", "whole number"),
         (f"bob visd1~{BOB}", "session token"),
     ],
 )
