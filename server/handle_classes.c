@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/text.h"
 #include "server/handlers.h"
 
 void handle_classes(const struct call *call) {
@@ -42,12 +42,10 @@ static bool read_box(void *target, const struct parameter *parameter, struct sta
 
 static void teach_track(const struct call *call) {
     const struct buffer *body = request_body(call->request);
-    json_t *named = NULL;
-    if (body->size > 0 && body->size <= call->api->config->max_json_bytes) {
-        const char *text = (const char *)body->data;
-        size_t start = file_mark_length(text);
-        named = json_loadb(text + start, body->size - start, JSON_REJECT_DUPLICATES, NULL);
-    }
+    struct status ignored;
+    bool fits = body->size > 0 && body->size <= call->api->config->max_json_bytes;
+    const char *text = fits ? text_of(body, &ignored) : NULL;
+    json_t *named = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
     struct example_request example = {0};
     json_int_t track_id = 0;
     if (json_unpack(named, "{s:s, s:I!}", "session", &example.session, "track_id", &track_id) ==
