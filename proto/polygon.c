@@ -12,6 +12,7 @@ enum {
     FINE = 5,
     BEFORE_MIDDLE = FINE / 2,   // a column's middle lies between this fine step and the next
     MAX_COORDINATE = 100000000, // differences on the fine grid still fit an int
+    MAX_FLIPS = 1 << 20,        // or a short list of long edges could take gigabytes
 };
 
 struct point {
@@ -68,12 +69,25 @@ static int compare_offsets(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-bool polygon_fill(struct rle *rle, int width, int height, const double *corners, size_t count,
-                  struct status *status) {
-    *rle = (struct rle){0};
+static bool check_corners(int width, const double *corners, size_t count, struct status *status) {
     for (size_t i = 0; i < 2 * count; i++)
         if (!(fabs(corners[i]) <= MAX_COORDINATE))
             return FAIL(status, STATUS_INVALID, "the coordinate %g is out of range", corners[i]);
+    double columns = 0;
+    for (size_t i = 0; i < count; i++)
+        columns +=
+            fabs(CLAMP(corners[2 * i], 0, width) - CLAMP(corners[2 * ((i + 1) % count)], 0, width));
+    return columns <= MAX_FLIPS ||
+           FAIL(status, STATUS_TOO_LARGE,
+                "a polygon's edges cross more than %d columns in all; give the mask as RLE",
+                MAX_FLIPS);
+}
+
+bool polygon_fill(struct rle *rle, int width, int height, const double *corners, size_t count,
+                  struct status *status) {
+    *rle = (struct rle){0};
+    if (!check_corners(width, corners, count, status))
+        return false;
 
     struct buffer flips = {0};
     for (size_t i = 0; i < count; i++)

@@ -8,6 +8,7 @@
 #include <libavutil/mem.h>
 #include <libavutil/murmur3.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,8 +16,17 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
+#include "proto/json_parse.h"
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 4 << 20 };
+enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 4 << 20, MAX_TENSORS = 1 << 14 };
+
+// What follows the header.
+struct values {
+    const uint8_t *bytes;
+    size_t size;
+    size_t claimed; // by the tensors so far
+};
 
 // Where `name` is, or where it belongs.
 static int place_of(const struct tensors *tensors, const char *name) {
@@ -129,7 +139,7 @@ static bool widen(struct tensor *tensor, const uint8_t *bytes, bool half) {
 }
 
 static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry,
-                        const uint8_t *data, size_t data_bytes, struct status *status) {
+                        struct values *values, struct status *status) {
     const char *type;
     json_t *shape;
     json_int_t begin, end;
@@ -137,7 +147,7 @@ static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry
                     &begin, &end) != 0 ||
         !json_is_array(shape) || begin < 0 || end < begin)
         return FAIL(status, STATUS_INVALID, "its entry in the header is damaged");
-    if ((size_t)end > data_bytes)
+    if ((size_t)end > values->size)
         return FAIL(status, STATUS_INVALID, "the file is cut short");
     bool half = strcmp(type, "F16") == 0, narrow = half || strcmp(type, "BF16") == 0;
     if (!narrow && strcmp(type, "F32") != 0)
@@ -148,18 +158,23 @@ static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry
         return FAIL(status, STATUS_UNSUPPORTED, "it has more than %d dimensions", TENSOR_MAX_RANK);
     double bytes = narrow ? 2 : 4; // exact up to the size of any file, and cannot overflow
     for (int i = 0; i < rank; i++) {
-        json_int_t dim = json_integer_value(json_array_get(shape, i));
-        dims[i] = dim >= 0 && dim <= INT_MAX ? (int)dim : 0;
-        bytes *= dims[i];
+        const json_t *size = json_array_get(shape, i);
+        json_int_t dim = json_is_integer(size) ? json_integer_value(size) : -1;
+        dims[i] = (int)dim;
+        bytes *= dim >= 0 && dim <= INT_MAX ? (double)dim : NAN;
     }
     if (bytes != (double)(end - begin))
         return FAIL(status, STATUS_INVALID, "its shape does not fit its bytes");
-    if (!narrow && (uintptr_t)(data + begin) % sizeof(float) != 0)
+    // Or a small file could take any time to hash, and any memory to widen.
+    if ((values->claimed += (size_t)(end - begin)) > values->size)
+        return FAIL(status, STATUS_INVALID, "tensors share their bytes");
+    const uint8_t *data = values->bytes + begin;
+    if (!narrow && (uintptr_t)data % sizeof(float) != 0)
         return FAIL(status, STATUS_UNSUPPORTED,
                     "its bytes are not aligned; save the file again with a current safetensors");
 
-    struct tensor *tensor = tensors_add_view(tensors, name, rank, dims, (float *)(data + begin));
-    return (tensor && (!narrow || widen(tensor, data + begin, half))) || FAIL_MEMORY(status);
+    struct tensor *tensor = tensors_add_view(tensors, name, rank, dims, (float *)data);
+    return (tensor && (!narrow || widen(tensor, data, half))) || FAIL_MEMORY(status);
 }
 
 bool tensors_parse(struct tensors *tensors, const uint8_t *bytes, size_t size,
@@ -171,22 +186,24 @@ bool tensors_parse(struct tensors *tensors, const uint8_t *bytes, size_t size,
         return FAIL(status, STATUS_INVALID, "the file is cut short");
 
     json_error_t error;
-    json_t *header = json_loadb((const char *)bytes + LENGTH_BYTES, header_bytes,
-                                JSON_REJECT_DUPLICATES, &error);
+    json_t *header;
+    if (!json_parse(&header, bytes + LENGTH_BYTES, header_bytes, JSON_REJECT_DUPLICATES, &error,
+                    status))
+        return false;
     if (!header)
         return FAIL(status, STATUS_INVALID, "the header is damaged: %s", error.text);
 
-    bool ok = true;
+    struct values values = {bytes + data_start, size - data_start, 0};
+    bool ok = json_object_size(header) <= MAX_TENSORS ||
+              FAIL(status, STATUS_TOO_LARGE, "it has more than %d tensors", MAX_TENSORS);
     const char *name;
     json_t *entry;
     json_object_foreach (header, name, entry) {
-        if (strcmp(name, "__metadata__") == 0) {
+        if (strcmp(name, "__metadata__") != 0)
+            ok = ok && (parse_entry(tensors, name, entry, &values, status) ||
+                        FAIL_AT(status, "tensor %.200s", name));
+        else if (json_is_object(entry))
             tensors->metadata = json_incref(entry);
-        } else if (!parse_entry(tensors, name, entry, bytes + data_start, size - data_start,
-                                status)) {
-            ok = FAIL_AT(status, "tensor %s", name);
-            break;
-        }
     }
     json_decref(header);
     return ok;
@@ -217,6 +234,8 @@ static char *write_header(const struct tensors *tensors) {
     int failures = 0;
     for (int i = 0; i < tensors->count; i++) {
         const struct tensor *tensor = tensors->items[i];
+        if (!tensor->data)
+            continue;
         json_t *shape = json_array();
         for (int axis = 0; axis < tensor->rank; axis++)
             failures -= json_array_append_new(shape, json_integer(tensor->dims[axis]));
@@ -243,7 +262,8 @@ bool tensors_save(const struct tensors *tensors, const char *path, struct status
     buffer_append(&file, length, sizeof length);
     buffer_printf(&file, "%-*s", padded_bytes, header);
     for (int i = 0; i < tensors->count; i++)
-        buffer_append(&file, tensors->items[i]->data, tensors->items[i]->count * sizeof(float));
+        if (tensors->items[i]->data)
+            buffer_append(&file, tensors->items[i]->data, tensors->items[i]->count * sizeof(float));
     bool ok = file.failed ? FAIL_MEMORY(status) : file_write(path, file.data, file.size, status);
     buffer_fini(&file);
     free(header);
@@ -301,8 +321,7 @@ bool tensors_hash(const struct tensors *tensors, char hash[TENSORS_HASH_SIZE]) {
     uint8_t digest[TENSORS_HASH_SIZE / 2];
     av_murmur3_final(hasher, digest);
     av_free(hasher);
-    for (size_t i = 0; i < sizeof digest; i++)
-        snprintf(hash + 2 * i, 3, "%02x", digest[i]);
+    text_format_hex(digest, sizeof digest, hash);
     return true;
 }
 

@@ -41,7 +41,7 @@ static bool read_address(struct url *url, const char *address) {
     size_t length = strspn(address, name_letters);
     if (address[0] == '[') {
         length = 1 + strspn(address + 1, "0123456789abcdefABCDEF:.");
-        if (address[length++] != ']')
+        if (length == 1 || address[length++] != ']')
             return false;
     }
     if (length == 0 || length >= sizeof url->host)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "proto/json_parse.h"
 #include "server/handlers.h"
 #include "server/websocket.h"
 
@@ -69,7 +70,8 @@ static void on_tracked(struct reply *reply, void *context) {
 // The parameters are a query's, but that numbers need no quotes. `frame` borrows from `object`.
 static bool read_parameters(const struct buffer *text, json_t **object, struct frame_request *frame,
                             struct status *status) {
-    *object = json_loadb((const char *)text->data, text->size, JSON_REJECT_DUPLICATES, NULL);
+    if (!json_parse(object, text->data, text->size, JSON_REJECT_DUPLICATES, NULL, status))
+        return false;
     if (!json_is_object(*object))
         return FAIL(status, STATUS_INVALID,
                     "a text message must be a JSON object of the next frame's parameters, such as "
@@ -99,7 +101,8 @@ static void begin(struct exchange *exchange) {
     } else if (channel->api->phase == API_DRAINING) { // or a flood could keep the service busy
         refuse(exchange, problem_draining());
     } else if (text->is_text && !read_parameters(&text->bytes, &parameters, &frame, &status)) {
-        refuse(exchange, (struct problem){.status = &status, .code = "invalid_parameter"});
+        const char *code = status.code == STATUS_NO_MEMORY ? NULL : "invalid_parameter";
+        refuse(exchange, (struct problem){.status = &status, .code = code});
     } else {
         channel->unanswered++;
         service_frame(channel->api->service, channel->key.owner, channel->key.id, &frame,

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "proto/json_parse.h"
 #include "server/inference.h"
 #include "sessions/values/json.h"
 
@@ -34,40 +35,43 @@ static json_t *parameter_of(const json_t *object, const char *name) {
     return json_object_get(json_object_get(object, "parameters"), name);
 }
 
-// Sequence ids go up to 2^64 - 1, and jansson gives up at 2^63. The number at which it stopped is
-// set aside, and the text read again with null in its place.
-static json_t *parse_around_long_id(struct reader *reader, const char *text, size_t size,
-                                    size_t end) {
+// Sequence ids go up to 2^64 - 1, and jansson gives up at 2^63. So the text is read again with
+// quotes around the number that ends at `end`, which must then be the id.
+static bool parse_around_long_id(struct reader *reader, const char *text, size_t size, size_t end) {
     size_t start = end;
     while (start > 0 && text[start - 1] >= '0' && text[start - 1] <= '9')
         start--;
     char digits[sizeof "18446744073709551615"];
     snprintf(digits, sizeof digits, "%.*s", (int)(end - start), text + start);
     errno = 0;
-    reader->long_id = strtoull(digits, NULL, 10);
+    uint64_t number = strtoull(digits, NULL, 10);
     if (errno != 0 || end - start >= sizeof digits)
-        return NULL;
+        return true;
 
     struct buffer copy = {0};
     buffer_append(&copy, text, start);
-    buffer_printf(&copy, "null");
+    buffer_printf(&copy, "\"%s\"", digits);
     buffer_append(&copy, text + end, size - end);
-    json_t *document =
-        copy.failed ? NULL : json_loadb((char *)copy.data, copy.size, JSON_REJECT_DUPLICATES, NULL);
+    bool ok = copy.failed ? FAIL_MEMORY(reader->status)
+                          : json_parse(&reader->document, copy.data, copy.size,
+                                       JSON_REJECT_DUPLICATES, NULL, reader->status);
     buffer_fini(&copy);
-    if (json_is_null(parameter_of(document, "sequence_id")))
-        return document;
-    json_decref(document);
-    return NULL;
+    if (is_named(json_string_value(parameter_of(reader->document, "sequence_id")), digits))
+        reader->long_id = number;
+    return ok;
 }
 
 static bool parse(struct reader *reader, const char *text, size_t size) {
     json_error_t error;
-    reader->document = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
-    if (!reader->document && json_error_code(&error) == json_error_numeric_overflow)
-        reader->document = parse_around_long_id(reader, text, size, (size_t)error.position);
-    return reader->document || REFUSE(reader, "the request is not JSON: %s (line %d, column %d)",
-                                      error.text, error.line, error.column);
+    if (!json_parse(&reader->document, text, size, JSON_REJECT_DUPLICATES, &error, reader->status))
+        return false;
+    if (reader->document)
+        return true;
+    if (json_error_code(&error) == json_error_numeric_overflow &&
+        !parse_around_long_id(reader, text, size, (size_t)error.position))
+        return false;
+    return reader->long_id || REFUSE(reader, "the request is not JSON: %s (line %d, column %d)",
+                                     error.text, error.line, error.column);
 }
 
 // A number, a name and a hash each have their own prefix, so no two sequences share a session.
@@ -99,8 +103,7 @@ static bool read_sequence(struct reader *reader) {
     struct inference *inference = reader->inference;
     const json_t *id = parameter_of(reader->document, "sequence_id");
     uint64_t number = reader->long_id ? reader->long_id : (uint64_t)json_integer_value(id);
-    if (id && !reader->long_id && !json_is_string(id) &&
-        !(json_is_integer(id) && json_integer_value(id) >= 0))
+    if (id && !json_is_string(id) && !(json_is_integer(id) && json_integer_value(id) >= 0))
         return REFUSE(reader, "sequence_id must be a string or a whole number from 0 to 2^64 - 1");
     if (number > 0)
         snprintf(inference->session, sizeof inference->session, "seq-%" PRIu64, number);

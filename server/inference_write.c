@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/json_parse.h"
 #include "server/inference.h"
 #include "sessions/values/json.h"
 
@@ -153,9 +154,9 @@ static json_t *describe_parameters(json_t *result) {
 
 bool inference_write(const struct inference *inference, const struct buffer *result,
                      struct buffer *body, size_t *json_size, struct status *status) {
-    json_t *parsed = json_loadb((const char *)result->data, result->size, 0, NULL);
-    if (!parsed)
-        return FAIL_MEMORY(status);
+    json_t *parsed;
+    if (!json_parse(&parsed, result->data, result->size, 0, NULL, status))
+        return false;
     struct buffer binary = {0};
     bool has_binary = false;
     json_t *outputs = json_array();

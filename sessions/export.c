@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "base/redact.h"
+#include "proto/json_parse.h"
 #include "sessions/values/catalog.h"
 #include "sessions/values/json.h"
 
@@ -21,21 +22,21 @@ struct heading {
     uint32_t length;
 };
 
+struct seal {
+    struct heading heading;
+    uint32_t checksum;
+};
+
 struct glossary {
     json_t *labels; // by id
     const struct engine_info *model;
     struct status *status;
 };
 
-struct seal {
-    char tag[4];
-    uint32_t length, checksum;
-};
-
 // The CRC-32 of zlib and PNG.
 static struct seal seal_of(const uint8_t *bytes, size_t size) {
     uint32_t checksum = ~av_crc(av_crc_get_table(AV_CRC_32_IEEE_LE), UINT32_MAX, bytes, size);
-    return (struct seal){{'C', 'S', 'U', 'M'}, sizeof checksum, checksum};
+    return (struct seal){{{'C', 'S', 'U', 'M'}, sizeof checksum}, checksum};
 }
 
 static bool visit_ids(struct state *state, bool (*visit)(int32_t *class_id, struct glossary *),
@@ -124,16 +125,17 @@ bool export_read(struct state *state, const struct buffer *bytes, const struct e
                 "the state is cut short or damaged: it does not end in its checksum");
 }
 
-// NULL if there are none. export_read has found that the sections fill the bytes.
-static json_t *read_labels(const struct buffer *bytes) {
+// There may be none. export_read has found that the sections fill the bytes.
+static bool read_labels(const struct buffer *bytes, struct glossary *glossary) {
     struct heading heading;
     for (size_t at = FIRST_SECTION; at < bytes->size; at += heading.length) {
         memcpy(&heading, bytes->data + at, sizeof heading);
         at += sizeof heading;
         if (memcmp(heading.tag, "LABL", sizeof heading.tag) == 0)
-            return json_loadb((const char *)bytes->data + at, heading.length, 0, NULL);
+            return json_parse(&glossary->labels, bytes->data + at, heading.length, 0, NULL,
+                              glossary->status);
     }
-    return NULL;
+    return true;
 }
 
 static bool check_labels(const struct glossary *glossary) {
@@ -172,8 +174,9 @@ static bool translate_id(int32_t *class_id, struct glossary *glossary) {
 
 bool export_translate(struct state *state, const struct buffer *bytes,
                       const struct engine_info *model, struct status *status) {
-    struct glossary glossary = {read_labels(bytes), model, status};
-    bool ok = check_labels(&glossary) && visit_ids(state, translate_id, &glossary);
+    struct glossary glossary = {NULL, model, status};
+    bool ok = read_labels(bytes, &glossary) && check_labels(&glossary) &&
+              visit_ids(state, translate_id, &glossary);
     json_decref(glossary.labels);
     return ok;
 }

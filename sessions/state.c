@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/json_parse.h"
 #include "sessions/values/catalog.h"
 #include "sessions/values/json.h"
 
@@ -71,6 +72,14 @@ static void code_number(struct codec *codec, int64_t *value, int64_t lowest) {
     require(codec, *value >= lowest && *value <= SERVICE_MAX_NUMBER);
 }
 
+// One of several numbers that replies add up, so their sum must be in range too.
+static void code_summand(struct codec *codec, int64_t *value, int64_t lowest, int64_t *sum) {
+    code_number(codec, value, lowest);
+    if (!codec->damaged)
+        *sum += *value;
+    require(codec, *sum <= SERVICE_MAX_NUMBER);
+}
+
 static void code_flag(struct codec *codec, bool *flag) {
     uint8_t byte = *flag;
     CODE(codec, byte);
@@ -110,7 +119,8 @@ static void code_options(struct codec *codec, struct state *state) {
         return;
     }
     struct codec text = take(codec, MIN(codec->left, MAX_OPTIONS_BYTES));
-    json_t *saved = json_loadb((const char *)text.input, text.left, 0, NULL);
+    json_t *saved;
+    codec->no_memory |= !json_parse(&saved, text.input, text.left, 0, NULL, &status);
     require(codec, saved && options_restore(&state->options, saved, codec->model, &status));
     const json_t *labels = json_object_get(saved, "classes");
     for (size_t i = 0; i < json_array_size(labels) && !codec->damaged; i++) {
@@ -218,9 +228,10 @@ static void code_tallies(struct codec *codec, struct state *state) {
     struct tracks *tracks = &state->tracks;
     tracks->tallies = code_array(codec, tracks->tallies, sizeof *tracks->tallies,
                                  &tracks->tally_count, OPTIONS_MAX_CLASSES);
+    int64_t sum = 0;
     for (int i = 0; i < tracks->tally_count; i++) {
         CODE(codec, tracks->tallies[i].class_id);
-        code_number(codec, &tracks->tallies[i].count, 1);
+        code_summand(codec, &tracks->tallies[i].count, 1, &sum);
     }
 }
 
@@ -258,11 +269,12 @@ static void code_census(struct codec *codec, struct state *state) {
     }
     census->totals = code_array(codec, census->totals, sizeof *census->totals, &census->total_count,
                                 CENSUS_MAX_TOTALS);
+    int64_t sum = 0;
     for (int i = 0; i < census->total_count; i++) {
         code_count(codec, &census->totals[i].line, state->options.lines.count - 1);
         CODE(codec, census->totals[i].class_id);
-        code_number(codec, &census->totals[i].in, 0);
-        code_number(codec, &census->totals[i].out, 0);
+        code_summand(codec, &census->totals[i].in, 0, &sum);
+        code_summand(codec, &census->totals[i].out, 0, &sum);
     }
     for (int i = 0; i < state->options.zones.count; i++)
         code_flag(codec, &census->crowded[i]);

@@ -48,11 +48,14 @@ $(BUILD)/obj/%.tidy: %.c .clang-tidy
 
 SUPPORT_OBJECTS := $(call objects,$(call find,tests/support,*.c))
 
+include tests/fuzz/fuzz.mk
+
 # The program with the stand-in engine, whose results are known to the pixel.
 $(BUILD)/visd-blobs: $(CLI_OBJECTS) $(BUILD)/obj/tests/support/blob_engine.o $(BUILD)/libvisd.a
 	$(LINK)
 
-$(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(BUILD)/libvisd.a
+$(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(FUZZ_OBJECTS) \
+		$(BUILD)/libvisd.a
 	$(LINK) -lcriterion
 
 # The real engine on its own, which build/unit cannot reach behind the stand-in.

@@ -40,14 +40,20 @@ json_t *json_class_id(int class_id) {
 }
 
 const char *json_member_as_text(json_t *object, void *member, struct status *status) {
-    const json_t *value = json_object_iter_value(member);
-    if (json_is_number(value))
-        json_object_iter_set_new(object, member, json_sprintf("%.17g", json_number_value(value)));
-    const char *text = json_string_value(json_object_iter_value(member));
-    if (!text)
+    json_t *value = json_object_iter_value(member);
+    if (json_is_boolean(value))
+        return json_is_true(value) ? "true" : "false";
+    if (json_is_number(value)) {
+        value = json_sprintf("%.17g", json_number_value(value));
+        if (json_object_iter_set_new(object, member, value) != 0) {
+            FAIL_MEMORY(status);
+            return NULL;
+        }
+    }
+    if (!json_is_string(value))
         FAIL(status, STATUS_INVALID, "%.100s must be a number or a string",
              json_object_iter_key(member));
-    return text;
+    return json_string_value(value);
 }
 
 double round_to(double number, int decimals) {

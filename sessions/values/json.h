@@ -22,8 +22,8 @@ json_t *json_frame_number(int64_t frame);
 // A class's id, or null for that of unknown objects, which is negative.
 json_t *json_class_id(int class_id);
 
-// Turns a member that is a string or a number into what a query would have for it, in place, and
-// returns that text. `member` is from json_object_iter.
+// What a query would have for a string, a number or a boolean. The text lasts as long as the
+// object, in which it takes a number's place. `member` is from json_object_iter.
 const char *json_member_as_text(json_t *object, void *member, struct status *status);
 
 double round_to(double number, int decimals);

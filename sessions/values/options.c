@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #include "base/redact.h"
+#include "proto/json_parse.h"
 #include "sessions/values/catalog.h"
 #include "sessions/values/json.h"
 
@@ -71,7 +72,14 @@ static const struct {
                       {"lost_ms", 86400000},
                       {"keyframes", KEYFRAMES_ALL}};
 
-enum { LABEL_COMPARED = 48, LABELS_SUGGESTED = 3, LIST_SIZE = 256 };
+static_assert(COUNT_OF(rows) <= 32, "`given` has a bit for each row");
+
+enum {
+    MAX_LABELS = OPTIONS_MAX_CLASSES + 1, // with "unknown"
+    LABEL_COMPARED = 48,
+    LABELS_SUGGESTED = 3,
+    LIST_SIZE = 256,
+};
 
 static uint32_t bit_of(const struct option_row *row) {
     return UINT32_C(1) << (row - rows);
@@ -114,33 +122,43 @@ static bool fail_value(const struct option_row *row, struct status *status) {
     return FAIL(status, STATUS_INVALID, "%s must be one of: %s", row->name, choices);
 }
 
-// Splits at commas and trims spaces. NULL if the text is not UTF-8.
+// Splits at commas and trims spaces. It stops once the list is too long.
 static json_t *split_list(const char *text) {
     json_t *list = json_array();
-    for (bool more = true; more && list;) {
+    for (bool more = true; more && list && json_array_size(list) <= MAX_LABELS;) {
         text += strspn(text, " ");
         size_t span = strcspn(text, ","), length = span;
         while (length > 0 && text[length - 1] == ' ')
             length--;
-        list = json_push(list, json_stringn(text, length));
+        list = json_push(list, json_stringn_nocheck(text, length));
         more = text[span] == ',';
         text += span + more;
     }
     return list;
 }
 
-static json_t *value_of_text(const struct option_row *row, const char *text) {
-    if (row->type == OPTION_LABELS)
-        return split_list(text);
+// Text that is not UTF-8 passes here, since it is no label, choice or URL.
+static bool parse_value(json_t **value, const struct option_row *row, const char *text,
+                        struct status *status) {
     if (row->type == OPTION_REGIONS)
-        return json_loads(text, JSON_REJECT_DUPLICATES, NULL);
-    if (row->type == OPTION_SWITCH)
-        return json_loads(text, JSON_DECODE_ANY, NULL);
-    if (row->type == OPTION_CHOICE || row->type == OPTION_URL)
-        return json_string(text);
-    char *end = NULL;
-    double number = strtod(text, &end);
-    return end != text && *end == '\0' ? json_real(number) : NULL;
+        return json_parse(value, text, strlen(text), JSON_REJECT_DUPLICATES, NULL, status) &&
+               (*value || fail_value(row, status));
+    if (row->type == OPTION_SWITCH) {
+        *value = json_boolean(strcasecmp(text, "true") == 0);
+        return json_is_true(*value) || strcasecmp(text, "false") == 0 || fail_value(row, status);
+    }
+    if (row->type == OPTION_LABELS) {
+        *value = split_list(text);
+    } else if (row->type == OPTION_CHOICE || row->type == OPTION_URL) {
+        *value = json_string_nocheck(text);
+    } else {
+        char *end = NULL;
+        double number = strtod(text, &end);
+        if (end == text || *end || !isfinite(number))
+            return fail_value(row, status);
+        *value = json_real(number);
+    }
+    return *value || FAIL_MEMORY(status);
 }
 
 bool options_parse(json_t *changes, const char *name, const char *text, enum options_scope scope,
@@ -150,10 +168,9 @@ bool options_parse(json_t *changes, const char *name, const char *text, enum opt
         return false;
     if (json_object_get(changes, name))
         return FAIL(status, STATUS_INVALID, "%s is given twice", name);
-    json_t *value = value_of_text(row, text ? text : "");
-    if (!value)
-        return fail_value(row, status);
-    return json_object_set_new(changes, name, value) == 0 || FAIL_MEMORY(status);
+    json_t *value;
+    return parse_value(&value, row, text ? text : "", status) &&
+           (json_object_set_new(changes, name, value) == 0 || FAIL_MEMORY(status));
 }
 
 // Levenshtein's, ignoring case and whatever follows the first LABEL_COMPARED bytes.
@@ -209,6 +226,8 @@ static bool set_labels(struct options *options, const struct option_row *row, co
                        const struct engine_info *model, bool strict, struct status *status) {
     if (!json_is_array(list) || (strict && json_array_size(list) == 0))
         return fail_value(row, status);
+    if (json_array_size(list) > MAX_LABELS)
+        return FAIL(status, STATUS_INVALID, "classes may list at most %d labels", MAX_LABELS);
     memset(options->classes, 0, sizeof options->classes);
     options->lists_unknown = false;
     for (size_t i = 0; i < json_array_size(list); i++) {
@@ -221,13 +240,19 @@ static bool set_labels(struct options *options, const struct option_row *row, co
     return true;
 }
 
-// A client may send back the options that it was shown, in which the password is hidden.
-static bool set_source(struct options *options, const char *text, struct status *status) {
+// A client may send back the options that it was shown, or an export, in which the password is
+// hidden. So what is left of a source must be a URL too.
+static bool set_source(struct options *options, const char *text, bool strict,
+                       struct status *status) {
     struct url url;
     char shown[URL_SIZE];
-    redact_urls(options->source, shown, sizeof shown);
     if (!url_parse(&url, text, status))
         return FAIL_AT(status, "source");
+    redact_urls(text, shown, sizeof shown);
+    if (strict && !url_parse(&url, shown, status))
+        return FAIL(status, STATUS_INVALID,
+                    "source: the user's name is too long, or needs %%3D in the place of =");
+    redact_urls(options->source, shown, sizeof shown);
     if (strcmp(text, shown) != 0)
         snprintf(options->source, sizeof options->source, "%s", text);
     return true;
@@ -275,7 +300,7 @@ static bool set(struct options *options, const struct option_row *row, const jso
     if (row->type == OPTION_REGIONS)
         return regions_parse(regions_of(options, row), row->region, value, status);
     if (row->type == OPTION_URL)
-        return json_is_string(value) ? set_source(options, json_string_value(value), status)
+        return json_is_string(value) ? set_source(options, json_string_value(value), strict, status)
                                      : fail_value(row, status);
     if (row->type == OPTION_SWITCH) {
         put_number(options, row, json_is_true(value));

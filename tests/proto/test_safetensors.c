@@ -65,8 +65,9 @@ static struct buffer file_with(const char *header, int header_bytes) {
     uint8_t length[8];
     AV_WL64(length, header_bytes);
     buffer_append(&file, length, sizeof length);
-    for (int i = 0; i < header_bytes; i++, header += *header != '\0')
-        buffer_printf(&file, "%c", *header == '\'' ? '"' : *header ? *header : ' ');
+    buffer_printf(&file, "%-*s", header_bytes, header);
+    for (size_t i = sizeof length; i < file.size; i++)
+        file.data[i] = file.data[i] == '\'' ? '"' : file.data[i];
     buffer_append(&file, NUMBERS, sizeof NUMBERS);
     return file;
 }
@@ -117,6 +118,9 @@ Test(safetensors, name_what_is_wrong_with_a_header) {
         {"{'a':" ENTRY("F32", "-2,-2", "0,16") "}", "does not fit", 128},
         {"{'a':" ENTRY("F32", "4294967300", "0,16") "}", "does not fit", 128},
         {"{'a':" ENTRY("F32", "65536,65536,65536,65536", "0,0") "}", "does not fit", 128},
+        {"{'a':" ENTRY("F32", "-1", "0,0") "}", "does not fit", 128},
+        {"{'a':" ENTRY("F32", "4,null", "0,0") "}", "does not fit", 128},
+        {"{'a':" A ",'b':" ENTRY("F16", "8", "0,16") "}", "tensors share their bytes", 128},
         {"{'a':" ENTRY("F32", "1,1,1,1,4", "0,16") "}", "more than 4 dimensions", 128},
         {"{'a':" ENTRY("F32", "4", "0,16") "}", "not aligned", 127},
     };
@@ -129,6 +133,20 @@ Test(safetensors, name_what_is_wrong_with_a_header) {
         tensors_fini(&tensors);
         buffer_fini(&file);
     }
+}
+
+Test(safetensors, refuse_more_tensors_than_any_model_has) {
+    struct buffer header = {0};
+    for (int i = 0; i <= 16384; i++)
+        buffer_printf(&header, "%c'%d':0", i > 0 ? ',' : '{', i);
+    buffer_printf(&header, "}");
+    struct buffer file = file_with((char *)header.data, (int)header.size);
+    struct tensors tensors = {0};
+    struct status status;
+    cr_assert_not(tensors_parse(&tensors, file.data, file.size, &status));
+    cr_expect_str_eq(status.detail, "it has more than 16384 tensors");
+    buffer_fini(&file);
+    buffer_fini(&header);
 }
 
 // Parses an exact copy, so that a sanitizer sees a read past its end.

@@ -82,6 +82,23 @@ Test(options, a_bad_value_is_named_and_changes_nothing) {
     }
 }
 
+Test(options, a_switch_takes_any_case_and_a_list_has_a_limit) {
+    struct options options;
+    struct status status;
+    struct buffer labels = {0};
+    json_t *changes = json_object();
+    for (int i = 0; i < 10 * OPTIONS_MAX_CLASSES; i++)
+        buffer_append(&labels, "dog,", 4);
+    cr_assert(options_parse(changes, "unknown", "False", OPTIONS_IMAGE, &status) &&
+              options_parse(changes, "classes", (char *)labels.data, OPTIONS_IMAGE, &status));
+    cr_assert(json_is_false(json_object_get(changes, "unknown")));
+    options_init(&options, &model);
+    cr_assert(!options_apply(&options, changes, OPTIONS_IMAGE, &model, &status));
+    cr_assert_str_eq(status.detail, "classes may list at most 2049 labels");
+    json_decref(changes);
+    buffer_fini(&labels);
+}
+
 Test(options, bad_text_is_named) {
     const char *pairs[][2] = {{"size", "big"},  {"size", NULL},   {"fps", "nan"},
                               {"fps", "1e999"}, {"mask", "\xff"}, {"classes", "\xff"},
@@ -89,7 +106,11 @@ Test(options, bad_text_is_named) {
     json_t *changes = json_object();
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         struct status status;
-        cr_assert(!options_parse(changes, pairs[i][0], pairs[i][1], OPTIONS_SESSION, &status));
+        struct options options;
+        options_init(&options, &model);
+        json_object_clear(changes);
+        cr_assert(!options_parse(changes, pairs[i][0], pairs[i][1], OPTIONS_SESSION, &status) ||
+                  !options_apply(&options, changes, OPTIONS_SESSION, &model, &status));
         cr_assert(status.code == STATUS_INVALID && strstr(status.detail, pairs[i][0]));
     }
     json_decref(changes);
