@@ -24,8 +24,13 @@ accuracy: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/accuracy.py \
 		"$(or $(DATASET),$(error name a COCO set: make accuracy DATASET=DIR))" $(ARGS)
 
-.PHONY: transports waits
-transports waits: $(BUILD)/visd $(VENV)/installed
+.PHONY: limits
+limits: $(BUILD)/visd-blobs $(VENV)/installed
+	BUILD=$(BUILD) PYTHONPATH=tests:tests/server $(VENV)/bin/python bench/limits.py $(ARGS)
+
+# VISD=build/visd-blobs, once that is built, soaks the stand-in engine.
+.PHONY: soak transports waits
+soak transports waits: $(BUILD)/visd $(VENV)/installed
 	BUILD=$(BUILD) $(VENV)/bin/python bench/$@.py $(ARGS)
 
 # The models against transformers. ARGS may be --record, or for DETR name images.

@@ -31,13 +31,14 @@ def precisions_offered() -> list[str]:
     return str(re.findall(r"--precision auto\|(\S+)", run_visd("serve", "--help"))[0]).split("|")
 
 
-class Daemon:
-    def __init__(self, url: str, pid: int) -> None:
-        self.url, self.pid = url, pid
-        self.ready_s = 0.0
+class Usage:
+    """What a running process has used, as the kernel tells it."""
+
+    def __init__(self, pid: int) -> None:
+        self._folder = Path(f"/proc/{pid}")
 
     def _read_mib(self, field: str) -> float:
-        status = Path(f"/proc/{self.pid}/status").read_text()
+        status = (self._folder / "status").read_text()
         return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
 
     def memory_mib(self) -> float:
@@ -47,7 +48,17 @@ class Daemon:
         return self._read_mib("VmHWM")
 
     def descriptors(self) -> int:
-        return len(os.listdir(f"/proc/{self.pid}/fd"))
+        return len(os.listdir(self._folder / "fd"))
+
+    def cpu_seconds(self) -> float:
+        user, system = (self._folder / "stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+class Daemon:
+    def __init__(self, url: str, pid: int) -> None:
+        self.url, self.usage = url, Usage(pid)
+        self.ready_s = 0.0
 
     def ask(self, method: str, path: str, body: bytes | None = None) -> Json:
         with closing(http.client.HTTPConnection(self.url.removeprefix("http://"))) as connection:

@@ -1,15 +1,17 @@
-"""Does the daemon stay level? It gets the same amount of work round after round, and after the
-first half no figure may rise much. Set VISD=build/visd-blobs for the stand-in engine."""
+"""Does the daemon stay level? It gets the same amount of work round after round. In the second
+half its memory, descriptors and store may hardly rise, and at the end it must answer as quickly
+as a new one. Set VISD=build/visd-blobs for the stand-in engine."""
 
 import argparse
 import io
 import json
 import random
-import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from PIL import Image, ImageOps
 
@@ -20,13 +22,8 @@ PAUSE_MS = 3000  # between two objects: more than `lost_ms`, so that each gets a
 SMALL_SIZES, LARGE_SIZES = (32, 32, 32, 64), (160, 1280)
 
 # How far each figure may rise: a share of itself, or an amount if that is more.
-TOLERANCES = {
-    "memory, MiB": (0.05, 4),
-    "descriptors": (0, 1),
-    "store, MiB": (0.05, 4),
-    "a frame, ms": (0.25, 0.1),
-    "a session, ms": (0.25, 0.1),
-}
+TOLERANCES = {"memory, MiB": (0.05, 4), "descriptors": (0, 1), "store, MiB": (0.05, 4)}
+MAX_SLOWDOWN = 1.2
 
 
 def draw(width: int, height: int, kind: str, mirrored: bool = False) -> bytes:
@@ -81,37 +78,51 @@ def judge(rounds: list[dict[str, float]]) -> list[str]:
     quarter = -(-len(rounds) // 4)
     faults = []
     for name, (share, amount) in TOLERANCES.items():
-        before = statistics.median(each[name] for each in rounds[-2 * quarter : -quarter])
-        after = statistics.median(each[name] for each in rounds[-quarter:])
+        before = median(each[name] for each in rounds[-2 * quarter : -quarter])
+        after = median(each[name] for each in rounds[-quarter:])
         if after - before > max(share * before, amount):
             faults.append(f"{name}: rose from {before:.4g} to {after:.4g}")
     return faults
 
 
-def soak(daemon: Daemon, store: Path, options: argparse.Namespace) -> list[str]:
-    load, rounds = Load(daemon), []
-    print("| frames | tracks | " + " | ".join(TOLERANCES) + " | peak, MiB |")
-    print("|---" * (len(TOLERANCES) + 3) + "|")
+def soak(load: Load, store: Path, options: argparse.Namespace) -> list[str]:
+    usage, rounds = load.daemon.usage, []
+    heading = ("frames", "tracks", *TOLERANCES, "peak, MiB", "a frame, ms", "a session, ms")
+    print(f"| {' | '.join(heading)} |\n{'|---' * len(heading)}|")
     for _ in range(options.rounds):
         sizes = load.draw_sizes(options.sessions // options.rounds, options.large)
-        session_ms = [load.use_session(size) for size in sizes]
-        frame_ms = [load.send_frame() for _ in range(options.frames // options.rounds)]
-        figures = (
-            daemon.memory_mib(),
-            daemon.descriptors(),
-            sum(file.stat().st_size for file in store.iterdir()) / 2**20,
-            statistics.median(frame_ms),
-            statistics.median(session_ms),
-        )
+        session_ms = median(load.use_session(size) for size in sizes)
+        frame_ms = median(load.send_frame() for _ in range(options.frames // options.rounds))
+        store_mib = sum(file.stat().st_size for file in store.iterdir()) / 2**20
+        figures = usage.memory_mib(), usage.descriptors(), store_mib
         rounds.append(dict(zip(TOLERANCES, figures, strict=True)))
-        cells = " | ".join(f"{figure:.4g}" for figure in (*figures, daemon.peak_mib()))
+        cells = " | ".join(f"{n:.4g}" for n in (*figures, usage.peak_mib(), frame_ms, session_ms))
         print(f"| {load.frames:,} | {load.tracks:,} | {cells} |", flush=True)
 
     faults = judge(rounds)
-    if daemon.peak_mib() > options.max_mib:
-        faults.append(f"the peak was {daemon.peak_mib():.0f} MiB, which is over {options.max_mib}")
+    if usage.peak_mib() > options.max_mib:
+        faults.append(f"the peak was {usage.peak_mib():.0f} MiB, which is over {options.max_mib}")
     if load.tracks < load.frames // LIFE_FRAMES:
         faults.append(f"only {load.tracks} of {load.frames // LIFE_FRAMES} objects got a track")
+    return faults
+
+
+def race(old: Load, new: Load, turns: int) -> list[str]:
+    """Latency is judged in turns, since the machine's own speed drifts from round to round."""
+    jobs: dict[str, Callable[[Load], float]] = {
+        "an object's frames": lambda load: sum(load.send_frame() for _ in range(LIFE_FRAMES)),
+        "a session": lambda load: load.use_session(SMALL_SIZES[0]),
+    }
+    faults = []
+    for name, job in jobs.items():
+        old.random.seed(0)
+        new.random.seed(0)
+        old_ms, new_ms = map(
+            median, zip(*((job(old), job(new)) for _ in range(turns)), strict=True)
+        )
+        print(f"\n{name}: {old_ms:.2f} ms, and {new_ms:.2f} ms on a new daemon")
+        if old_ms > MAX_SLOWDOWN * new_ms:
+            faults.append(f"{name}: {old_ms / new_ms:.2f} times as slow as on a new daemon")
     return faults
 
 
@@ -123,8 +134,11 @@ def main() -> None:
     parser.add_argument("--large", type=int, default=18, help="sessions of a large size, a round")
     parser.add_argument("--max-mib", type=int, default=600, help="the highest peak that passes")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as store, serve("auto", store) as daemon:
-        faults = soak(daemon, Path(store), options)
+    with tempfile.TemporaryDirectory() as folder, serve("auto", f"{folder}/old") as daemon:
+        load = Load(daemon)
+        faults = soak(load, Path(folder, "old"), options)
+        with serve("auto", f"{folder}/new") as new:
+            faults += race(load, Load(new), min(options.sessions, 200))
     if faults:
         sys.exit("\n".join(faults))
     print("\nLevel.")
