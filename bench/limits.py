@@ -20,6 +20,7 @@ from serving import (
     STALLS,
     Daemon,
     Gate,
+    Json,
     draw,
     encode,
     head,
@@ -29,7 +30,7 @@ from serving import (
     serve,
     wait_for,
 )
-from test_socket import HANDSHAKE, dial
+from test_socket import HANDSHAKE, answer, dial
 
 import clips
 from conftest import Program
@@ -69,40 +70,37 @@ def show_heading(*cells: str) -> None:
 # ---- A step past each limit ----
 
 
-def refuse(what: str, expected: str, attempt: Attempt) -> None:
-    began = time.perf_counter()
-    response = attempt()
+def judge_refusal(what: str, expected: str, problem: Json, began: float) -> None:
     seconds = time.perf_counter() - began
-    is_problem = "problem" in response.headers.get("Content-Type", "")
-    got = f"{response.status_code} {response.json()['code'] if is_problem else ''}".strip()
+    got = f"{problem['status']} {problem.get('code', '')}".strip()
     show(what, got, f"{seconds * 1e3:.0f}", passes=got == expected and seconds < 1)
 
 
+def refuse(what: str, expected: str, attempt: Attempt) -> None:
+    began = time.perf_counter()
+    response = attempt()
+    is_problem = "problem" in response.headers.get("Content-Type", "")
+    problem = response.json() if is_problem else {"status": response.status_code}
+    judge_refusal(what, expected, problem, began)
+
+
 def progressive_jpeg(scans: int) -> bytes:
+    """Its first scan again and again, marked as complete so that each may follow the last."""
     jpeg = encode(draw(), "JPEG", progressive=True)
-    last = jpeg[jpeg.rindex(b"\xff\xda") : -2]
-    return jpeg[:-2] + last * (scans - jpeg.count(b"\xff\xda")) + jpeg[-2:]
+    start = jpeg.index(b"\xff\xda")
+    scan = bytearray(jpeg[start : jpeg.index(b"\xff\xc4", start)])
+    scan[scan[3] + 1] = 0  # the last byte of its header
+    return jpeg[:start] + scan * scans + jpeg[-2:]
 
 
 def pass_the_sizes(daemon: Daemon) -> None:
     def send(method: str, path: str, body: object = None) -> Attempt:
         return partial(daemon.request, method, path, data=body)
 
-    def send_by_socket(message: bytes) -> requests.Response:
-        with dial(daemon, compression=None) as link:
-            link.send(message)
-            text = link.recv()
-        status = json.loads(text)["status"]
-        response = requests.Response()
-        response.status_code, response._content = status, str(text).encode()
-        response.headers["Content-Type"] = "application/problem+json"
-        return response
-
     frame, large = partial(send, "POST", f"{DOOR}/frames"), bytes(64 * MIB + 1)
     for what, attempt in {
         "an image's bytes": frame(large),
         "the same in chunks": frame(iter([large])),
-        "the same by WebSocket": partial(send_by_socket, large),
         "an image's pixels": frame(encode(Image.new("1", (8001, 8000)))),
         "an image's side": frame(encode(Image.new("1", (65536, 1)))),
         "a JPEG's scans": frame(progressive_jpeg(65)),
@@ -115,19 +113,25 @@ def pass_the_sizes(daemon: Daemon) -> None:
         "an import": send("PUT", f"{DOOR}/state", bytes(8 * MIB + 1)),
     }.items():
         refuse(what, "413 too_large", attempt)
+    with dial(daemon, compression=None) as link:
+        began = time.perf_counter()
+        link.send(large)
+        judge_refusal("a message of a WebSocket", "413 too_large", answer(link), began)
 
+
+def pass_the_words(daemon: Daemon) -> None:
     for what, path in {
         "parameters": "/v1/sessions?" + "&".join(f"p{n}=1" for n in range(33)),
         "a URL": "/v1/sessions?cursor=" + "a" * 16 * KIB,
         "a page of sessions": "/v1/sessions?limit=1001",
     }.items():
-        refuse(what, "400 invalid_parameter", send("GET", path))
+        refuse(what, "400 invalid_parameter", partial(daemon.get, path))
     headers = head("GET", "/healthz", "Filler: ".ljust(128 * KIB, "a"))[: 128 * KIB]
     refuse("headers", "431", partial(daemon.exchange, headers))
     refuse("a session's id", "400 invalid_session_id", partial(daemon.put, "a" * 129))
     restart = partial(daemon.send, "door", person(), restart="a" * 129)
     refuse("a restart token", "400 invalid_parameter", restart)
-    token = send("POST", f"{DOOR}/token", json.dumps({"ttl_s": 7 * 86400 + 1}))
+    token = partial(daemon.request, "POST", f"{DOOR}/token", json={"ttl_s": 7 * 86400 + 1})
     refuse("a token's life", "400 invalid_option", token)
 
 
@@ -210,6 +214,7 @@ def pass_each_limit() -> None:
         source, gate = f"http://127.0.0.1:{port}/", Gate(Path(folder))
         with start("--allow-source", source, env=gate.env) as daemon:
             pass_the_sizes(daemon)
+            pass_the_words(daemon)
             pass_the_options(daemon)
             pass_the_teaching(daemon)
             pass_the_queues(daemon, gate)
@@ -272,14 +277,14 @@ def multiply_each_job() -> None:
 
 
 def time_healthy_client(daemon: Daemon) -> list[float]:
-    """The milliseconds of each frame for 3 s, on a new connection and with any retries."""
+    """The milliseconds of each of 50 frames, on a new connection and with any retries."""
     request = head("POST", f"{DOOR}/frames", f"Content-Length: {len(person())}") + person()
-    times, end = [], time.perf_counter() + 3
-    while (began := time.perf_counter()) < end:
-        while not daemon.exchange(request).ok and time.perf_counter() < began + 10:
-            time.sleep(0.01)
+    times = []
+    for _ in range(50):
+        began = time.perf_counter()
+        wait_for(lambda: daemon.exchange(request).ok)
         times.append((time.perf_counter() - began) * 1e3)
-        time.sleep(0.02)
+        time.sleep(0.03)
     return times
 
 

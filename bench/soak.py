@@ -117,9 +117,8 @@ def race(old: Load, new: Load, turns: int) -> list[str]:
     for name, job in jobs.items():
         old.random.seed(0)
         new.random.seed(0)
-        old_ms, new_ms = map(
-            median, zip(*((job(old), job(new)) for _ in range(turns)), strict=True)
-        )
+        pairs = [(job(old), job(new)) for _ in range(turns)]
+        old_ms, new_ms = map(median, zip(*pairs, strict=True))
         print(f"\n{name}: {old_ms:.2f} ms, and {new_ms:.2f} ms on a new daemon")
         if old_ms > MAX_SLOWDOWN * new_ms:
             faults.append(f"{name}: {old_ms / new_ms:.2f} times as slow as on a new daemon")

@@ -66,3 +66,19 @@ def test_lines_tells_missed_crossings_from_false_ones(python: Program, tmp_path:
     (tmp_path / "gt/gt.txt").write_text("\n".join(rows))
     printed = python.run(ROOT / "bench/lines.py", tmp_path, "--set=size=96").stdout
     assert printed.splitlines()[2] == f"| {tmp_path.name} | 3 | 3 | 2 | 1 | 1 |"
+
+
+def test_the_soak_fails_on_a_peak_that_is_too_high(python: Program) -> None:
+    brief = ("--frames", 20, "--sessions", 4, "--rounds", 2, "--large", 0, "--max-mib", 1)
+    done = python.run(ROOT / "bench/soak.py", *brief, status=1)
+    assert "\n| 20 | 4 | " in done.stdout
+    assert "which is over 1" in done.stderr
+
+
+def test_the_soak_tells_a_leak_from_a_cache_that_fills(python: Program) -> None:
+    script = """if True:
+        from soak import TOLERANCES, judge
+        for course in (lambda n: 50 + 5 * n, lambda n: 50 + 15 * min(n, 4)):
+            print(len(judge([dict.fromkeys(TOLERANCES, course(n)) for n in range(10)])))
+    """
+    assert python.run("-c", script, cwd=ROOT / "bench").stdout.split() == ["3", "0"]
