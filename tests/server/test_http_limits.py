@@ -1,6 +1,7 @@
 """Every limit, and clients that are slow, silent or gone."""
 
 import random
+import re
 import select
 import socket
 import struct
@@ -24,9 +25,21 @@ from serving import (
     wait_for,
 )
 
-from conftest import Program
+from conftest import ROOT, Program
 
 MIB = 1 << 20
+
+
+def test_the_manual_has_each_flag_with_its_default(blobs: Program) -> None:
+    rows = [line.split(" | ") for line in (ROOT / "docs/limits.md").read_text().splitlines()]
+    stated = {row[2].strip("`"): row[1] for row in rows if len(row) == 4}
+    units = {"": 1, "s": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30}
+    with serve(blobs) as daemon:
+        for name, value in ok(daemon.get("/v1/info"))["limits"].items():
+            number, _, unit = stated[f"--{name.replace('_', '-')}"].partition(" ")
+            assert int(number.replace(",", "")) * units[unit] == value, name
+    flags = re.findall(r"--max-[a-z-]+", blobs.run("serve", "--help").stdout)
+    assert set(flags) <= set(stated)
 
 
 def test_a_body_may_reach_its_limit_and_not_pass_it(blobs: Program) -> None:
