@@ -1,5 +1,6 @@
-// SQLite's log is written at each commit but synced only at checkpoints. So a killed process loses
-// nothing, and a power cut loses the latest commits but leaves the file sound.
+// SQLite's log is written at each commit, but synced only at checkpoints and for DATABASE_SYNC. So
+// a killed process loses nothing, and a power cut loses the commits since, but leaves the file
+// sound.
 #include "sessions/store/database.h"
 
 #include <assert.h>
@@ -15,9 +16,9 @@
 #include "base/file.h"
 #include "sessions/store/store_backend.h"
 
-enum { SCHEMA_VERSION = 2, BUSY_TIMEOUT_MS = 3000, MAX_STATEMENTS = 64 };
+enum { OLDEST_VERSION = 2, SCHEMA_VERSION = 3, BUSY_TIMEOUT_MS = 3000, MAX_STATEMENTS = 64 };
 
-static const char schema[] =
+static const char oldest_schema[] =
     "BEGIN;"
     "CREATE TABLE sessions (number INTEGER PRIMARY KEY, owner TEXT NOT NULL, id TEXT NOT NULL,"
     "  epoch INTEGER NOT NULL, version INTEGER NOT NULL, expires_at INTEGER NOT NULL,"
@@ -30,9 +31,8 @@ static const char schema[] =
     "  serial INTEGER NOT NULL, size INTEGER NOT NULL, body BLOB NOT NULL,"
     "  UNIQUE (session, serial));"
     "CREATE TABLE totals AS SELECT 0 AS reply_bytes, 0 AS latest,"
-    "  CAST(strftime('%s') AS INTEGER) * 1000000 + CAST(substr(strftime('%f'), 4) AS INTEGER) * "
-    "1000"
-    "  AS born;"
+    "  CAST(strftime('%s') AS INTEGER) * 1000000"
+    "  + CAST(substr(strftime('%f'), 4) AS INTEGER) * 1000 AS born;"
     "UPDATE totals SET latest = born;"
     "CREATE TRIGGER reply_added AFTER INSERT ON replies BEGIN"
     "  UPDATE totals SET reply_bytes = reply_bytes + new.size; END;"
@@ -56,6 +56,20 @@ static const char schema[] =
     "PRAGMA user_version = 2;"
     "COMMIT";
 
+// Each leads to the next version, in a new database as in an old one.
+static const char *const upgrades[SCHEMA_VERSION - OLDEST_VERSION] = {
+    "BEGIN IMMEDIATE;"
+    "CREATE TABLE owners (owner TEXT PRIMARY KEY, sessions INTEGER NOT NULL) WITHOUT ROWID;"
+    "INSERT INTO owners SELECT owner, count(*) FROM sessions GROUP BY owner;"
+    "CREATE TRIGGER session_added AFTER INSERT ON sessions BEGIN"
+    "  INSERT INTO owners VALUES (new.owner, 1)"
+    "  ON CONFLICT (owner) DO UPDATE SET sessions = sessions + 1; END;"
+    "CREATE TRIGGER session_dropped AFTER DELETE ON sessions BEGIN"
+    "  UPDATE owners SET sessions = sessions - 1 WHERE owner = old.owner; END;"
+    "PRAGMA user_version = 3;"
+    "COMMIT",
+};
+
 // auto_vacuum hands freed pages back, so memory and disk shrink when sessions end. A longer
 // log than usual holds more versions of the same pages, of which a checkpoint writes only the last.
 static const char settings[] = "PRAGMA auto_vacuum = INCREMENTAL;"
@@ -75,6 +89,7 @@ struct database {
     } statements[MAX_STATEMENTS];
     int statement_count;
     int error; // of the transaction
+    bool syncs;
 };
 
 static int bind_parameter(sqlite3_stmt *statement, int index, const struct scope *scope) {
@@ -154,6 +169,16 @@ sqlite3_stmt *database_first(const struct scope *scope, const char *sql) {
     return database->error ? NULL : database_next(scope, statement);
 }
 
+// SQLite gives NULL both for no bytes and for no memory.
+const void *database_bytes(const struct scope *scope, sqlite3_stmt *row, int column, size_t *size) {
+    const void *bytes = size ? sqlite3_column_blob(row, column) : sqlite3_column_text(row, column);
+    if (!bytes && sqlite3_errcode(scope->database->connection) == SQLITE_NOMEM)
+        scope->database->error = SQLITE_NOMEM;
+    if (size)
+        *size = bytes ? (size_t)sqlite3_column_bytes(row, column) : 0;
+    return bytes ? bytes : "";
+}
+
 int64_t database_integer(const struct scope *scope, const char *sql) {
     sqlite3_stmt *row = database_first(scope, sql);
     return row ? sqlite3_column_int64(row, 0) : 0;
@@ -181,16 +206,31 @@ static void run_plain(struct database *database, const char *sql) {
     database_next(&(struct scope){.database = database}, statement);
 }
 
-void database_begin(struct database *database, bool writes) {
-    database->error = SQLITE_OK;
-    run_plain(database, writes ? "BEGIN IMMEDIATE" : "BEGIN");
+// After some errors SQLite has rolled back by itself. And this can fail too, so the next
+// transaction begins with it.
+static int roll_back(sqlite3 *connection) {
+    return sqlite3_get_autocommit(connection)
+               ? SQLITE_OK
+               : sqlite3_exec(connection, "ROLLBACK", NULL, NULL, NULL);
+}
+
+void database_begin(struct database *database, enum database_use use) {
+    bool syncs = use == DATABASE_SYNC;
+    database->error = roll_back(database->connection);
+    if (!database->error && use != DATABASE_READ && (syncs || database->syncs)) {
+        database->error = sqlite3_exec(
+            database->connection,
+            syncs ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL", NULL, NULL, NULL);
+        database->syncs = syncs || database->error;
+    }
+    run_plain(database, use == DATABASE_READ ? "BEGIN" : "BEGIN IMMEDIATE");
 }
 
 bool database_commit(struct database *database, struct status *status) {
     run_plain(database, "COMMIT");
     if (!database->error)
         return true;
-    sqlite3_exec(database->connection, "ROLLBACK", NULL, NULL, NULL);
+    roll_back(database->connection);
     return FAIL(status, STATUS_UNAVAILABLE, "the session store failed: %s",
                 sqlite3_errstr(database->error));
 }
@@ -202,6 +242,22 @@ static int note_version(void *version, int columns, char **values, char **names)
     return 0;
 }
 
+static bool upgrade(sqlite3 *connection, long version) {
+    bool ok = version > 0 || sqlite3_exec(connection, oldest_schema, NULL, NULL, NULL) == SQLITE_OK;
+    for (long from = MAX(version, OLDEST_VERSION); ok && from < SCHEMA_VERSION; from++)
+        ok = sqlite3_exec(connection, upgrades[from - OLDEST_VERSION], NULL, NULL, NULL) ==
+             SQLITE_OK;
+    return ok;
+}
+
+// A database that is only locked, or on a full disk, must not be thrown away.
+static bool fail_opening(sqlite3 *connection, const char *path, struct status *status) {
+    int error = sqlite3_errcode(connection);
+    return FAIL(status, STATUS_IO, "%s: %s; %s, or choose another --state", path,
+                sqlite3_errmsg(connection),
+                error == SQLITE_NOTADB || error == SQLITE_CORRUPT ? "move it away" : "mend that");
+}
+
 static bool connect_to(struct database *database, const char *path, struct status *status) {
     long version = 0;
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
@@ -209,17 +265,16 @@ static bool connect_to(struct database *database, const char *path, struct statu
     sqlite3 *connection = database->connection;
     ok = ok && sqlite3_busy_timeout(connection, BUSY_TIMEOUT_MS) == SQLITE_OK &&
          sqlite3_exec(connection, "PRAGMA user_version", note_version, &version, NULL) == SQLITE_OK;
-    if (ok && version != 0 && version != SCHEMA_VERSION)
+    if (ok && version != 0 && (version < OLDEST_VERSION || version > SCHEMA_VERSION))
         return FAIL(status, STATUS_CONFLICT,
                     "%s has format %ld, and this visd reads %d; %s, or choose another --state",
                     path, version, SCHEMA_VERSION,
                     version > SCHEMA_VERSION ? "upgrade visd" : "move it away");
     ok = ok && sqlite3_exec(connection, settings, NULL, NULL, NULL) == SQLITE_OK &&
-         (version > 0 || sqlite3_exec(connection, schema, NULL, NULL, NULL) == SQLITE_OK);
+         upgrade(connection, version);
     if (ok && sqlite3_db_readonly(connection, "main") == 1)
         return FAIL(status, STATUS_IO, "%s is read-only; choose another --state", path);
-    return ok || FAIL(status, STATUS_IO, "%s: %s; move it away, or choose another --state", path,
-                      sqlite3_errmsg(connection));
+    return ok || fail_opening(connection, path, status);
 }
 
 // SQLite gives its log the database's mode, so making that first keeps every file private. One that

@@ -17,7 +17,13 @@ struct database *database_open(const char *folder, struct status *status);
 // Accepts NULL.
 void database_close(struct database *database);
 
-void database_begin(struct database *database, bool writes);
+enum database_use {
+    DATABASE_READ,
+    DATABASE_WRITE, // it will survive the process
+    DATABASE_SYNC,  // and a power cut
+};
+
+void database_begin(struct database *database, enum database_use use);
 bool database_commit(struct database *database, struct status *status);
 
 // What a statement's parameters stand for. Most are named after the operation's fields.
@@ -35,6 +41,9 @@ sqlite3_stmt *database_first(const struct scope *scope, const char *sql);
 
 // Returns the statement if it has another row.
 sqlite3_stmt *database_next(const struct scope *scope, sqlite3_stmt *row);
+
+// A text or a blob of a row, never NULL. A NUL follows a text. `size` may be NULL for a text.
+const void *database_bytes(const struct scope *scope, sqlite3_stmt *row, int column, size_t *size);
 
 // The first column of the first row, or 0.
 int64_t database_integer(const struct scope *scope, const char *sql);

@@ -49,6 +49,8 @@ static void submit(struct lease *lease, struct store_op *op, bool wanted, void (
                             .context = lease};
     if (lease->news.held && terms->write_note)
         terms->write_note(&op->state, terms->context);
+    if (op->state.failed) // the last note stays
+        buffer_fini(&op->state);
     lease->holders++;
     store_submit(lease->store, op);
 }

@@ -42,8 +42,13 @@ struct redis {
 
 // ---- The address ----
 
+static bool asks_for_tls(const char *text) {
+    return strncasecmp(text, "rediss:", 7) == 0 || strncasecmp(text, "valkeys:", 8) == 0;
+}
+
 bool redis_is_url(const char *text) {
-    return strncasecmp(text, "redis:", 6) == 0 || strncasecmp(text, "valkey:", 7) == 0;
+    return strncasecmp(text, "redis:", 6) == 0 || strncasecmp(text, "valkey:", 7) == 0 ||
+           asks_for_tls(text);
 }
 
 // An absent part is empty.
@@ -56,6 +61,9 @@ static bool read_part(CURLU *url, CURLUPart part, char *text, size_t size) {
 }
 
 bool redis_parse_url(struct redis_address *address, const char *url, struct status *status) {
+    if (asks_for_tls(url))
+        return FAIL(status, STATUS_INVALID,
+                    "--state cannot use TLS; reach the server through a tunnel, with redis://");
     char host[sizeof address->host], port[8], path[8];
     CURLU *parsed = curl_url();
     bool ok = parsed && strstr(url, "://") && !strpbrk(url, "?#") &&
@@ -284,6 +292,10 @@ static const redisReply *unwrap(const redisReply *reply) {
 }
 
 // After a failover, or with its scripts flushed, the server must be looked up and greeted again.
+static bool calls_for_greeting(const char *error) {
+    return strstr(error, "READONLY") || strstr(error, "MASTERDOWN") || strstr(error, "NOSCRIPT");
+}
+
 static void take_reply(struct redis *redis, const redisReply *reply) {
     struct task *task = TAILQ_FIRST(&redis->requests);
     if (!task) {
@@ -293,7 +305,7 @@ static void take_reply(struct redis *redis, const redisReply *reply) {
     }
     reply = unwrap(reply);
     bool is_error = reply->type == REDIS_REPLY_ERROR;
-    if (is_error && (strstr(reply->str, "READONLY") || strstr(reply->str, "NOSCRIPT"))) {
+    if (is_error && calls_for_greeting(reply->str)) {
         disconnect(redis, reply->str);
         return;
     }

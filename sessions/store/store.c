@@ -81,7 +81,7 @@ static bool has_posted(const struct store_op *op) {
 void store_finish(void *subject) {
     struct store_op *op = subject;
     const struct store_config *config = &op->store->config;
-    if (op->status.code == STATUS_OK && (op->state.failed || op->found.failed))
+    if (op->status.code != STATUS_UNAVAILABLE && (op->state.failed || op->found.failed))
         FAIL_MEMORY(&op->status);
     if (op->status.code != STATUS_OK && !op->status.detail[0])
         word_refusal(op);

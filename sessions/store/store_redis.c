@@ -277,23 +277,29 @@ static bool check_format(redisContext *connection, struct status *status) {
     return ok;
 }
 
-// A server that hides its INFO gets no advice.
 static void advise(redisContext *connection) {
-    struct status ignored;
-    redisReply *info = redis_ask(connection, &ignored, "INFO");
+    struct status refusal;
+    redisReply *info = redis_ask(connection, &refusal, "INFO");
+    if (!info)
+        log_warning("cannot tell whether the session store keeps its data: %s", refusal.detail);
     const char *text = info && info->str ? info->str : "";
     if (strstr(text, "aof_enabled:0"))
         log_warning(
             "the session store will lose frames if it restarts; set `appendonly yes` there");
     if (strstr(text, "maxmemory_policy:") && !strstr(text, "maxmemory_policy:noeviction"))
         log_warning(
-            "the session store may evict sessions; set `maxmemory-policy noeviction` there");
+            "the session store may evict what visd keeps; set `maxmemory-policy noeviction` there");
     freeReplyObject(info);
+}
+
+// A read-only replica would answer loads with old states. Even a full server takes this write.
+static bool check_primary(redisContext *connection, struct status *status) {
+    return redis_succeeds(redis_ask(connection, status, "DEL visd:new-state visd:new-reply"));
 }
 
 static bool greet_for_commands(redisContext *connection, void *context, struct status *status) {
     struct redis_store *self = context;
-    redisReply *name = check_format(connection, status)
+    redisReply *name = check_primary(connection, status) && check_format(connection, status)
                            ? redis_ask(connection, status, "SCRIPT LOAD %s", self->script.data)
                            : NULL;
     if (name && !self->script_name[0]) { // the first greeting; a script's name never changes

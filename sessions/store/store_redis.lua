@@ -274,7 +274,7 @@ local function read_reply()
         return NOT_FOUND
     end
     answer[FOUND] = call('GET', 'visd:reply:' .. key .. ':' .. slot) or ''
-    return OK
+    return answer[FOUND] == '' and NOT_FOUND or OK -- it may have been evicted
 end
 
 local function list()

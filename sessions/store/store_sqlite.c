@@ -18,23 +18,24 @@ struct sqlite_store {
     bool was_failing;
 };
 
-static void read_blob(sqlite3_stmt *row, int column, struct buffer *bytes) {
-    const void *blob = sqlite3_column_blob(row, column);
-    buffer_append(bytes, blob, blob ? (size_t)sqlite3_column_bytes(row, column) : 0);
+static void read_blob(const struct scope *scope, sqlite3_stmt *row, int column,
+                      struct buffer *bytes) {
+    size_t size;
+    const void *blob = database_bytes(scope, row, column, &size);
+    buffer_append(bytes, blob, size);
 }
 
-static struct store_key read_key(sqlite3_stmt *row, int column) {
-    return store_key_of((const char *)sqlite3_column_text(row, column),
-                        (const char *)sqlite3_column_text(row, column + 1));
+// From the first two columns.
+static struct store_key read_key(const struct scope *scope, sqlite3_stmt *row) {
+    return store_key_of(database_bytes(scope, row, 0, NULL), database_bytes(scope, row, 1, NULL));
 }
 
 // The query gives an owner, an id, a number, a lane and bytes.
 static void read_entries(const struct scope *scope, struct store_op *op, const char *sql) {
     for (sqlite3_stmt *row = database_first(scope, sql); row; row = database_next(scope, row)) {
-        const void *bytes = sqlite3_column_blob(row, 4);
-        struct store_entry entry = {read_key(row, 0), sqlite3_column_int64(row, 2),
-                                    sqlite3_column_int(row, 3),
-                                    .size = bytes ? (size_t)sqlite3_column_bytes(row, 4) : 0};
+        struct store_entry entry = {read_key(scope, row), sqlite3_column_int64(row, 2),
+                                    .lane = sqlite3_column_int(row, 3)};
+        const void *bytes = database_bytes(scope, row, 4, &entry.size);
         store_add_entry(op, entry, bytes);
     }
 }
@@ -97,8 +98,17 @@ static sqlite3_stmt *find_session(const struct scope *scope) {
                           "SELECT epoch, version, expires_at, state FROM sessions WHERE " KEY);
 }
 
+// Those that have expired are soon ended, so there are few to count.
 static int count_sessions(const struct scope *scope) {
-    return (int)database_integer(scope, "SELECT count(*) FROM sessions WHERE expires_at > :now");
+    return (int)database_integer(scope, "SELECT (SELECT total(sessions) FROM owners) - count(*)"
+                                        " FROM sessions WHERE expires_at <= :now");
+}
+
+static int count_owned(const struct scope *scope) {
+    return (int)database_integer(
+        scope, "SELECT (SELECT total(sessions) FROM owners WHERE owner = :owner) - count(*)"
+               " FROM sessions INDEXED BY sessions_by_expiry"
+               " WHERE expires_at <= :now AND owner = :owner");
 }
 
 static bool is_taken(const struct scope *scope) {
@@ -110,7 +120,7 @@ static enum status_code load(struct scope scope, struct store_op *op) {
     sqlite3_stmt *row = find_session(&scope);
     if (row) {
         op->record = read_record(row);
-        read_blob(row, 3, &op->state);
+        read_blob(&scope, row, 3, &op->state);
         return op->record.expires_at_ms > op->now_ms ? STATUS_OK : STATUS_EXPIRED;
     }
     row = database_first(&scope, "SELECT 1 FROM expired WHERE " KEY
@@ -123,7 +133,7 @@ static enum status_code load_due(struct scope scope, struct store_op *op) {
         database_first(&scope, "SELECT owner, id FROM sessions WHERE " DUE " LIMIT 1");
     if (!row)
         return STATUS_NOT_FOUND;
-    op->key = read_key(row, 0);
+    op->key = read_key(&scope, row);
     load(scope, op);
     return STATUS_OK;
 }
@@ -138,9 +148,7 @@ static enum status_code create(struct scope scope, struct store_op *op) {
     bool is_one_more = old.expires_at_ms <= op->now_ms;
     if (is_one_more && count_sessions(&scope) >= op->store->config.max_sessions)
         return STATUS_TOO_LARGE;
-    if (is_one_more && op->limit > 0 &&
-        database_integer(&scope, "SELECT count(*) FROM sessions WHERE owner = :owner"
-                                 " AND expires_at > :now") >= op->limit)
+    if (is_one_more && op->limit > 0 && count_owned(&scope) >= op->limit)
         return STATUS_QUEUE_FULL;
     if (database_change(&scope, "DELETE FROM sessions WHERE " KEY))
         post(scope, op, LANE_EVENTS, &op->events.lines, op->events.count);
@@ -211,7 +219,7 @@ static enum status_code read_reply(struct scope scope, struct store_op *op) {
     sqlite3_stmt *row = database_first(&scope, "SELECT body FROM replies WHERE session = " SESSION
                                                " AND serial = :serial");
     if (row)
-        read_blob(row, 0, &op->found);
+        read_blob(&scope, row, 0, &op->found);
     return row ? STATUS_OK : STATUS_NOT_FOUND;
 }
 
@@ -248,9 +256,9 @@ static enum status_code lease(struct scope scope, struct store_op *op) {
     if (!is_others && op->state.size > 0)
         buffer_append(&op->found, op->state.data, op->state.size);
     else if (row)
-        read_blob(row, 2, &op->found);
+        read_blob(&scope, row, 2, &op->found);
     op->serial = row ? sqlite3_column_int64(row, 1) : take_serials(scope, 1);
-    if (is_others)
+    if (is_others || op->found.failed) // which store_finish reports
         return STATUS_CONFLICT;
     scope.body = &op->found;
     database_change(&scope, "INSERT OR REPLACE INTO leases VALUES (:kind, :owner, :id, :holder,"
@@ -282,40 +290,43 @@ static enum status_code list_records(struct scope scope, struct store_op *op) {
 
 // ---- The thread ----
 
+// A sync holds up every session for milliseconds. Records are rare, and cannot be made again.
 static const struct {
     enum status_code (*run)(struct scope scope, struct store_op *op);
-    bool writes, recounts;
+    enum database_use use;
+    bool recounts;
 } verbs[STORE_VERB_COUNT] = {
-    [STORE_LOAD] = {load, false, false},
-    [STORE_LOAD_DUE] = {load_due, false, false},
-    [STORE_CREATE] = {create, true, true},
-    [STORE_COMMIT] = {commit, true, false},
-    [STORE_TOUCH] = {touch, true, false},
-    [STORE_DELETE] = {erase, true, true},
-    [STORE_EXPIRE] = {expire, true, false},
-    [STORE_READ_REPLY] = {read_reply, false, false},
-    [STORE_LIST] = {list, false, false},
-    [STORE_LIST_LASTING] = {list_lasting, false, false},
-    [STORE_SWEEP] = {sweep, true, true},
-    [STORE_LEASE] = {lease, true, false},
-    [STORE_WRITE_RECORD] = {write_record, true, false},
-    [STORE_LIST_RECORDS] = {list_records, false, false},
-    [STORE_POST] = {post_all, true, false},
-    [STORE_READ_JOURNAL] = {read_journal, false, false},
+    [STORE_LOAD] = {load, DATABASE_READ, false},
+    [STORE_LOAD_DUE] = {load_due, DATABASE_READ, false},
+    [STORE_CREATE] = {create, DATABASE_WRITE, true},
+    [STORE_COMMIT] = {commit, DATABASE_WRITE, false},
+    [STORE_TOUCH] = {touch, DATABASE_WRITE, false},
+    [STORE_DELETE] = {erase, DATABASE_WRITE, true},
+    [STORE_EXPIRE] = {expire, DATABASE_WRITE, false},
+    [STORE_READ_REPLY] = {read_reply, DATABASE_READ, false},
+    [STORE_LIST] = {list, DATABASE_READ, false},
+    [STORE_LIST_LASTING] = {list_lasting, DATABASE_READ, false},
+    [STORE_SWEEP] = {sweep, DATABASE_WRITE, true},
+    [STORE_LEASE] = {lease, DATABASE_WRITE, false},
+    [STORE_WRITE_RECORD] = {write_record, DATABASE_SYNC, false},
+    [STORE_LIST_RECORDS] = {list_records, DATABASE_READ, false},
+    [STORE_POST] = {post_all, DATABASE_WRITE, false},
+    [STORE_READ_JOURNAL] = {read_journal, DATABASE_READ, false},
 };
 
 static void run_group(void *context, void *const *subjects, int count) {
     struct sqlite_store *self = context;
     struct store_op *const *ops = (struct store_op *const *)subjects;
-    bool writes = false, recounts = false, commits = false;
+    enum database_use use = DATABASE_READ;
+    bool recounts = false, commits = false;
     for (int i = 0; i < count; i++) {
-        writes |= verbs[ops[i]->verb].writes;
+        use = MAX(use, verbs[ops[i]->verb].use);
         recounts |= verbs[ops[i]->verb].recounts;
         commits |= ops[i]->verb == STORE_COMMIT;
     }
 
     struct scope scope = {.database = self->database};
-    database_begin(self->database, writes);
+    database_begin(self->database, use);
     for (int i = 0; i < count; i++) {
         scope.op = ops[i];
         ops[i]->status.code = verbs[ops[i]->verb].run(scope, ops[i]);

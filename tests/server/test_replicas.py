@@ -168,6 +168,9 @@ def test_a_replica_without_its_store_answers_503_and_comes_back(
             assert store.ask("SCRIPT FLUSH") == "+OK"
             wait_for(lambda: daemon.send("a", person(), frame=1).ok)
 
+            assert store.ask("DEL visd:reply:default/a:1") == ":1"  # as an eviction would
+            problem(daemon.send("a", person(), frame=1), 409, "frame_order", "no longer kept")
+
             assert store.ask("CONFIG SET maxmemory 1") == "+OK"
             problem(daemon.send("a", person(), frame=2), 503, "store_unavailable", "OOM")
             assert ok(daemon.get("/v1/sessions/a"))["last_frame"] == 1
@@ -200,8 +203,10 @@ def test_a_store_that_cannot_be_used_is_named_without_its_password(
             (f"redis://:open/sesame@{here}", "percent-encoded"),
             (f"redis://{here}?password=sesame", "must have the form"),
             (f"redis:/:sesame@{here}", "must have the form"),
-            (f"rediss://:sesame@{here}", "--state takes"),
+            (f"rediss://:sesame@{here}", "cannot use TLS"),
             (f":sesame@{here}", "--state takes"),
         ]:
             error = blobs.run("serve", "--port=0", "--state", url, status=1).stderr
             assert (cause in error, "sesame" in error) == (True, False), error
+        assert store.ask(f"REPLICAOF 127.0.0.1 {closed}") == "+OK"
+        assert "read only" in blobs.run("serve", "--port=0", "--state", store.url, status=1).stderr

@@ -5,9 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
-#include "sessions/store/store.h"
+#include "sessions/records.h"
 #include "tests/support/rig.h"
 
 TestSuite(database, .timeout = 60);
@@ -68,6 +69,52 @@ Test(database, a_place_that_cannot_serve_is_named) {
     cr_assert(file_write(path_in(folder, "sessions.db"), "a shopping list", 15, &status));
     expect_refusal(folder, "sessions.db: file is not a database");
     expect_refusal(path_in(folder, "sessions.db"), "Not a directory");
+    folder_destroy(folder);
+}
+
+Test(database, the_format_before_is_upgraded_and_its_sessions_counted) {
+    char *folder = folder_create();
+    struct service_limits limits = {.max_sessions = 2};
+    struct rig *rig = rig_open(folder, limits);
+    rig_create(rig, "a", "{'fps': 7}");
+    rig_close(rig);
+    sqlite3_close(open_beside(folder, "DROP TRIGGER session_added; DROP TRIGGER session_dropped;"
+                                      "DROP TABLE owners; PRAGMA user_version = 2"));
+    rig = rig_open(folder, limits);
+    expect_json(rig_call(rig, service_get, "a"), "{'options': {'fps': 7}}");
+    rig_create(rig, "b", "{}");
+    expect_failure(rig_put(rig, "c", "{}"), STATUS_UNAVAILABLE, "too_many_sessions");
+    rig_close(rig);
+    folder_destroy(folder);
+}
+
+// SQLite's calls come here.
+static atomic_int sync_count;
+int fdatasync(int file) {
+    sync_count++;
+    return fsync(file);
+}
+
+static void note_written(const struct status *status, int64_t version, void *written) {
+    (void)version;
+    cr_assert_eq(status->code, STATUS_OK);
+    *(bool *)written = true;
+}
+
+Test(database, a_record_is_synced_and_a_frame_is_not) {
+    char *folder = folder_create();
+    struct rig *rig = rig_open(folder, (struct service_limits){0});
+    rig_create(rig, "a", "{}");
+    int before = sync_count;
+    bool written = false;
+    records_write(rig->service, &(struct record){"ann", "name", "value", 5, 0}, 0, note_written,
+                  &written);
+    while (!written)
+        rig_idle(rig, 1);
+    cr_assert_eq(sync_count, before + 1);
+    expect_json(rig_send(rig, "a", (struct scene){0}, " "), "{'frame': 0}");
+    cr_assert_eq(sync_count, before + 1);
+    rig_close(rig);
     folder_destroy(folder);
 }
 
