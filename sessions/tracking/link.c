@@ -36,8 +36,7 @@ static const double BLINK_MS = 100;      // and a track that is lost for no long
 static const float RETURN_MIN_LIKENESS = 0.6f;
 static const float RETURN_MAX_AREA_RATIO = 4;
 static const float REACH = 1, REACH_PER_S = 3;
-static const float LEAST_SIDE =
-    0.05f; // of the frame; a pan moves small things as far as large ones
+static const float LEAST_SIDE = 0.05f; // of the frame: a pan moves small things as far as any
 
 // A weak instance must overlap well and look somewhat alike, or be near and look very alike.
 static const float WEAK_MATCH_MIN_IOU = 0.25f;
@@ -142,14 +141,12 @@ static float match_weak(const struct seeker *seeker, const struct sighting *sigh
     return follows || returns ? gain : 0;
 }
 
-static const struct tracker trackers[] = {
-    [TRACKER_MATCH] = {match_confident, match_weak, .predicts = true},
-    [TRACKER_IOU] = {overlap_confident, overlap_weak, .predicts = false},
-    [TRACKER_ROVIS] = {match_confident, match_weak, .predicts = true},
-};
+#define TRACKER_RULES(constant, name, queries, predicts, confident, weak)                          \
+    {confident, weak, predicts},
+static const struct tracker trackers[] = {TRACKERS(TRACKER_RULES)};
 
 float link_min_score(const struct options *options) {
-    return (options->tracker == TRACKER_ROVIS ? 1 : WEAK_SHARE) * (float)options->min_score;
+    return (tracker_has_queries(options->tracker) ? 1 : WEAK_SHARE) * (float)options->min_score;
 }
 
 static bool run_pass(float (*rule)(const struct seeker *, const struct sighting *),
@@ -190,7 +187,7 @@ static bool link_all(const struct tracks *tracks, struct sighting *sightings, in
                      const struct sighting *listed, int listed_count, const struct options *options,
                      const struct engine_info *model, struct status *status) {
     const struct tracker *tracker = &trackers[options->tracker];
-    bool trusts_queries = options->tracker == TRACKER_ROVIS && options->preset == PRESET_PAPER;
+    bool trusts_queries = tracker_has_queries(options->tracker) && options->preset == PRESET_PAPER;
     struct seeker *seekers = calloc((size_t)tracks->count + 1, sizeof *seekers);
     if (!seekers)
         return FAIL_MEMORY(status);

@@ -19,10 +19,15 @@ struct thumbnail {
     TAILQ_ENTRY(thumbnail) link;
 };
 
+static int by_epoch(const void *first, const void *second) {
+    const struct thumbnail *a = first, *b = second;
+    return (a->epoch > b->epoch) - (a->epoch < b->epoch);
+}
+
 static int by_track(const void *first, const void *second) {
     const struct thumbnail *a = first, *b = second;
     if (a->epoch != b->epoch)
-        return a->epoch < b->epoch ? -1 : 1;
+        return by_epoch(a, b);
     return (a->track_id > b->track_id) - (a->track_id < b->track_id);
 }
 
@@ -166,9 +171,7 @@ const struct buffer *thumbnails_find_scene(struct thumbnails *thumbnails, int64_
 }
 
 void thumbnails_forget(struct thumbnails *thumbnails, int64_t epoch) {
-    for (struct thumbnail *each = TAILQ_FIRST(&thumbnails->by_age), *next; each; each = next) {
-        next = TAILQ_NEXT(each, link);
-        if (each->epoch == epoch)
-            destroy(take(thumbnails, each));
-    }
+    struct thumbnail key = {.epoch = epoch}, **found;
+    while ((found = tfind(&key, &thumbnails->by_track, by_epoch)))
+        destroy(take(thumbnails, *found));
 }

@@ -91,7 +91,7 @@ static int gather_known(struct frame *frame) {
 
 // Gathers the known instances or the unknown ones. `rovis` has its own way with duplicates.
 static void gather_candidates(struct frame *frame, bool unknown) {
-    bool keeps_duplicates = frame->input->options->tracker == TRACKER_ROVIS && !unknown;
+    bool keeps_duplicates = tracker_has_queries(frame->input->options->tracker) && !unknown;
     int known_count = unknown ? gather_known(frame) : 0;
     frame->candidate_count = 0;
     for (int i = 0; i < frame->input->instance_count; i++) {
@@ -171,7 +171,7 @@ static void list_carried(struct frame *frame, bool unknown) {
 static bool list_known(struct frame *frame, struct status *status) {
     const struct tracker_input *input = frame->input;
     gather_candidates(frame, false);
-    if (input->options->tracker == TRACKER_ROVIS &&
+    if (tracker_has_queries(input->options->tracker) &&
         !rovis_sift(frame->tracks, input->inquiry, frame->candidates, &frame->candidate_count,
                     input->options, status))
         return false;

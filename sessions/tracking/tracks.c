@@ -4,9 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-#include "sessions/values/catalog.h"
 
 // A track that was seen in the last frame survives this long a gap, however short lost_ms is.
 static const double FRAME_GAP_MS = 1000;
@@ -102,30 +99,6 @@ bool track_is_overdue(const struct track *track, struct order_step step,
     double patience_ms = track->lost ? options->lost_ms : fmax(options->lost_ms, FRAME_GAP_MS);
     // Steps such as 1000 / 30 ms do not add up exactly.
     return track->unseen_ms + step.elapsed_ms > patience_ms + 1e-3;
-}
-
-int class_find(const struct engine_info *model, int class_id) {
-    int low = 0, high = model->class_count;
-    while (low < high) {
-        int middle = (low + high) / 2;
-        if (model->classes[middle].id < class_id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < model->class_count && model->classes[low].id == class_id ? low : ENGINE_UNKNOWN;
-}
-
-int class_find_label(const struct engine_info *model, const char *label) {
-    for (int i = model->class_count - 1; i >= 0; i--)
-        if (strcasecmp(model->classes[i].label, label) == 0)
-            return i;
-    return ENGINE_UNKNOWN;
-}
-
-const struct engine_class *class_at(const struct engine_info *model, int class_index) {
-    static const struct engine_class unknown = {ENGINE_UNKNOWN, OPTIONS_UNKNOWN_LABEL};
-    return class_index == ENGINE_UNKNOWN ? &unknown : &model->classes[class_index];
 }
 
 static float standing_of(const struct track *track, const struct track_vote *vote,
@@ -302,7 +275,7 @@ void track_see(struct track *track, const struct sighting *sighting, int64_t fra
     bool confident = instance->score >= (float)options->min_score;
     if (confident || !track->has_embedding)
         remember_look(track, sighting);
-    if (options->tracker != TRACKER_ROVIS)
+    if (!tracker_has_queries(options->tracker))
         track->has_query = false;
     else if (instance->class_index != ENGINE_UNKNOWN && !instance->by_look &&
              (confident || !track->has_query))

@@ -6,6 +6,7 @@
 #include "engine/footprint.h"
 #include "sessions/tracking/motion.h"
 #include "sessions/tracking/palette.h"
+#include "sessions/values/catalog.h"
 #include "sessions/values/order.h"
 #include "sessions/values/result.h"
 
@@ -104,10 +105,3 @@ bool track_query_is_finite(const struct track *track);
 
 // By embedding and colour, on the scale of a cosine. It has no meaning without an embedding.
 float track_likeness(const struct track *track, const struct sighting *sighting);
-
-// The index of a class among the model's, or ENGINE_UNKNOWN.
-int class_find(const struct engine_info *model, int class_id);
-// The same by label, in any case. A taught class goes before one of the model's own.
-int class_find_label(const struct engine_info *model, const char *label);
-// The class at an index, which may be ENGINE_UNKNOWN.
-const struct engine_class *class_at(const struct engine_info *model, int class_index);

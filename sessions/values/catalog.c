@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+#include "sessions/values/options.h"
 
 struct catalog *catalog_hold(struct catalog *catalog) {
     if (catalog)
@@ -77,4 +80,28 @@ struct catalog *catalog_create(const struct engine_info *model, const char *cons
     }
     catalog_let_go(catalog);
     return NULL;
+}
+
+int class_find(const struct engine_info *model, int class_id) {
+    int low = 0, high = model->class_count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (model->classes[middle].id < class_id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < model->class_count && model->classes[low].id == class_id ? low : ENGINE_UNKNOWN;
+}
+
+int class_find_label(const struct engine_info *model, const char *label) {
+    for (int i = model->class_count - 1; i >= 0; i--)
+        if (strcasecmp(model->classes[i].label, label) == 0)
+            return i;
+    return ENGINE_UNKNOWN;
+}
+
+const struct engine_class *class_at(const struct engine_info *model, int class_index) {
+    static const struct engine_class unknown = {ENGINE_UNKNOWN, OPTIONS_UNKNOWN_LABEL};
+    return class_index == ENGINE_UNKNOWN ? &unknown : &model->classes[class_index];
 }

@@ -31,6 +31,13 @@ struct catalog *catalog_create(const struct engine_info *model, const char *cons
 struct catalog *catalog_hold(struct catalog *catalog);
 void catalog_let_go(struct catalog *catalog);
 
+// The index of a class among the model's, or ENGINE_UNKNOWN.
+int class_find(const struct engine_info *model, int class_id);
+// The same by label, in any case. A taught class goes before one of the model's own.
+int class_find_label(const struct engine_info *model, const char *label);
+// The class at an index, which may be ENGINE_UNKNOWN.
+const struct engine_class *class_at(const struct engine_info *model, int class_index);
+
 static inline bool class_is_taught(const struct engine_info *model, int class_id) {
     return model->forgotten && class_id >= CATALOG_FIRST_ID;
 }

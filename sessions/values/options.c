@@ -30,7 +30,7 @@ struct option_row {
     size_t offset;
     enum option_type type;
     double low, high, fallback;
-    const char *choices[4]; // in the order of the enum
+    const char *choices[MAX(TRACKER_COUNT, 3) + 1]; // in the order of the enum
     bool for_images;
     enum region_kind region;
 };
@@ -42,7 +42,7 @@ static const struct option_row rows[] = {
     {FIELD(classes), OPTION_LABELS, .for_images = true},
     {FIELD(min_score), OPTION_NUMBER, 0, 1, .fallback = NAN, .for_images = true},
     {FIELD(unknown), OPTION_SWITCH, .for_images = true},
-    {FIELD(tracker), OPTION_CHOICE, .choices = {"match", "iou", "rovis"}},
+    {FIELD(tracker), OPTION_CHOICE, .choices = {TRACKERS(TRACKER_NAME)}},
     {FIELD(preset), OPTION_CHOICE, .choices = {"default", "paper"}},
     {FIELD(track_nms), OPTION_CHOICE, .choices = {"plain", "matrix", "none"}},
     {FIELD(joint_nms), OPTION_CHOICE, .choices = {"plain", "matrix", "none"}},
@@ -374,7 +374,7 @@ static bool apply(struct options *options, const json_t *changes, enum options_s
             return false;
     }
     derive(&changed, model);
-    if (changed.tracker == TRACKER_ROVIS && !model->has_track_queries) {
+    if (tracker_has_queries(changed.tracker) && !model->has_track_queries) {
         if (strict)
             return FAIL(status, STATUS_INVALID,
                         "the tracker rovis, which the preset paper also chooses, needs track "

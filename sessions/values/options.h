@@ -9,12 +9,12 @@
 #include "engine/engine.h"
 #include "proto/url.h"
 #include "sessions/values/regions.h"
+#include "sessions/values/trackers.h"
 
 enum { OPTIONS_MAX_CLASSES = 2048, OPTIONS_MAX_TRACKS = 1024, OPTIONS_DEFAULT_MAX_FPS = 10 };
 
 #define OPTIONS_UNKNOWN_LABEL "unknown"
 
-enum tracker_kind { TRACKER_MATCH, TRACKER_IOU, TRACKER_ROVIS };
 enum preset { PRESET_DEFAULT, PRESET_PAPER };
 enum track_answers { ANSWERS_ADOPTED, ANSWERS_OWN };
 enum nms_kind { NMS_PLAIN, NMS_MATRIX, NMS_NONE };

@@ -232,7 +232,7 @@ Test(tracker, ids_and_masks_keep_their_promises_on_random_frames) {
 }
 
 static void expect_bounded_state(enum tracker_kind tracker, size_t track_bytes) {
-    enum { FRAMES = 50000, CROWD_START = 20000, CROWD_END = 20100 };
+    enum { FRAMES = 100000, CROWD_START = 20000, CROWD_END = 20100 };
     struct film film = film_start(tracker);
     film.state.options.max_tracks = 8;
     film.state.options.lost_ms = 400;
@@ -254,7 +254,7 @@ static void expect_bounded_state(enum tracker_kind tracker, size_t track_bytes) 
         }
     }
     cr_assert(truncated_before == 0 && truncated_in_crowd == CROWD_END - CROWD_START);
-    cr_assert_gt(film.state.tracks.last_id, 9000);
+    cr_assert_gt(film.state.tracks.last_id, 19000);
     cr_assert_lt(most_bytes, 2048 + track_bytes * 8);
     film_end(&film);
 }
