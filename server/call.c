@@ -1,5 +1,6 @@
 // What handlers share: reading a parameter, and turning the service's answers into HTTP's.
 #include "server/call.h"
+#include "proto/json_parse.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,7 +45,9 @@ static bool read_options(const struct buffer *body, json_t **changes, struct sta
         return true;
 
     json_error_t error;
-    *changes = json_loads(text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    if (!json_parse(changes, text, strlen(text), JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error,
+                    status))
+        return false;
     if (!*changes)
         return FAIL(status, STATUS_INVALID, "the body is not JSON: %s (line %d, column %d)",
                     json_error_unquoted(&error), error.line, error.column);
@@ -60,7 +63,7 @@ bool call_read_options(const struct call *call, json_t **options) {
         return true;
     json_decref(*options);
     *options = NULL;
-    call_refuse(call, &status, "invalid_json");
+    call_refuse(call, &status, status.code == STATUS_NO_MEMORY ? NULL : "invalid_json");
     return false;
 }
 
@@ -103,23 +106,20 @@ static void send_json(struct request *request, int code, struct buffer *json) {
     request_reply(request, code, "application/json", json);
 }
 
-static void send_created(struct request *request, struct buffer *json) {
-    json_t *session = json_loadb((const char *)json->data, json->size, 0, NULL);
-    const char *id = json_string_value(json_object_get(session, "id"));
-    send_json(request, 201, json);
-    if (id) { // a valid id needs no escaping
+static void send_created(struct request *request, struct reply *reply) {
+    send_json(request, 201, &reply->json);
+    if (reply->id[0]) { // a valid id needs no escaping
         char location[sizeof "/v1/sessions/" + SERVICE_MAX_NAME];
-        snprintf(location, sizeof location, "/v1/sessions/%s", id);
+        snprintf(location, sizeof location, "/v1/sessions/%s", reply->id);
         request_add_header(request, "Location", location);
     }
-    json_decref(session);
 }
 
 static void on_reply(struct reply *reply, void *request) {
     if (!reply_check(reply, request))
         return;
     if (reply->created)
-        send_created(request, &reply->json);
+        send_created(request, reply);
     else if (reply->json.size == 0)
         request_reply(request, 204, NULL, NULL);
     else

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "proto/json_parse.h"
 #include "server/handlers.h"
 
 void handle_classes(const struct call *call) {
@@ -42,15 +43,18 @@ static bool read_box(void *target, const struct parameter *parameter, struct sta
 
 static void teach_track(const struct call *call) {
     const struct buffer *body = request_body(call->request);
-    struct status ignored;
+    struct status status;
     bool fits = body->size > 0 && body->size <= call->api->config->max_json_bytes;
-    const char *text = fits ? text_of(body, &ignored) : NULL;
-    json_t *named = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
-    struct example_request example = {0};
-    json_int_t track_id = 0;
-    if (json_unpack(named, "{s:s, s:I!}", "session", &example.session, "track_id", &track_id) ==
-        0) {
-        example.track_id = track_id;
+    const char *text = fits ? text_of(body, &status) : NULL;
+    json_t *named = NULL;
+    if (text && !json_parse(&named, text, strlen(text), JSON_REJECT_DUPLICATES, NULL, &status)) {
+        call_refuse(call, &status, NULL);
+        return;
+    }
+    const json_t *track_id = json_object_get(named, "track_id");
+    struct example_request example = {json_string_value(json_object_get(named, "session")),
+                                      .track_id = json_integer_value(track_id)};
+    if (example.session && json_is_integer(track_id) && json_object_size(named) == 2) {
         service_teach(call->api->service, call->owner, call->id, &example, call_reply_to(call));
     } else {
         problem_refuse(call->request, STATUS_INVALID, NULL,

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/json_parse.h"
 #include "proto/multipart.h"
 #include "server/handlers.h"
 #include "server/stream.h"
@@ -160,7 +161,8 @@ static void on_opened(uv_work_t *work, int cancelled) {
 // Turns the answer about a session into a refusal if it cannot take a video now. Returns whether
 // its mode is `ordered`.
 static bool judge_session(const struct api *api, const struct store_key *key, struct reply *reply) {
-    json_t *session = json_loadb((const char *)reply->json.data, reply->json.size, 0, NULL);
+    json_t *session;
+    json_parse(&session, reply->json.data, reply->json.size, 0, NULL, &reply->status);
     const json_t *options = json_object_get(session, "options");
     const char *mode = json_string_value(json_object_get(options, "mode"));
     bool ordered = mode && strcmp(mode, "ordered") == 0;

@@ -17,11 +17,18 @@ struct owner_limits accounts_limits(const struct accounts *accounts, const char 
     return keeper->find ? keeper->find(keeper->context, owner) : (struct owner_limits){0};
 }
 
-struct account *accounts_open(struct accounts *accounts, const char *owner) {
+struct account *accounts_find(const struct accounts *accounts, const char *owner) {
     struct account *account;
     SLIST_FOREACH (account, &accounts->all, link)
         if (strcmp(account->owner, owner) == 0)
             return account;
+    return NULL;
+}
+
+struct account *accounts_open(struct accounts *accounts, const char *owner) {
+    struct account *account = accounts_find(accounts, owner);
+    if (account)
+        return account;
     account = calloc(1, sizeof *account);
     if (!account)
         return NULL;

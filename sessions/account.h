@@ -26,6 +26,9 @@ void accounts_fini(struct accounts *accounts);
 
 struct owner_limits accounts_limits(const struct accounts *accounts, const char *owner);
 
+// NULL if the owner has none yet.
+struct account *accounts_find(const struct accounts *accounts, const char *owner);
+
 // NULL if there is no memory.
 struct account *accounts_open(struct accounts *accounts, const char *owner);
 

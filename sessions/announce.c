@@ -32,7 +32,7 @@ static void announce_counted(const struct moment *moment, const json_t *counted)
     json_t *event;
     json_array_foreach (counted, index, event) {
         const char *name = json_string_value(json_object_get(event, "type"));
-        json_t *fields = json_copy(event);
+        json_t *fields = json_deep_copy(event);
         json_object_del(fields, "type");
         announce(moment, event_type_find(name, strlen(name)), fields);
     }
@@ -72,7 +72,9 @@ bool announce_expiry(const struct store_op *load, const struct engine_info *mode
                      struct store_events *events, struct status *status) {
     struct state state;
     struct status unreadable;
-    state_decode(&state, load->state.data, load->state.size, model, &unreadable);
+    if (!state_decode(&state, load->state.data, load->state.size, model, &unreadable) &&
+        unreadable.code == STATUS_NO_MEMORY)
+        return FAIL_MEMORY(status);
     bool ok = announce_end(load->key.id, &state, "expired", model, events, status);
     state_fini(&state);
     return ok;

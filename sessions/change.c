@@ -84,6 +84,7 @@ static void serve_put(struct ticket *put, bool is_vacant) {
     struct store_record *record = &put->op.record;
     bool imports = put->imported.size > 0, begins = is_vacant || imports;
     put->reply.created = is_vacant;
+    memcpy(put->reply.id, put->key.id, sizeof put->reply.id);
     if ((begins && !begin_epoch(put)) ||
         !(imports ? apply_export(put) : apply_changes(put, is_vacant)))
         return;
@@ -97,11 +98,14 @@ static void serve_put(struct ticket *put, bool is_vacant) {
         session_write(put, begins ? STORE_CREATE : STORE_COMMIT);
 }
 
+// A session that can never be read here can still be deleted, though its tracks then end untold.
 void change_serve(struct ticket *ticket) {
     const struct session *session = ticket->session;
     enum status_code absence = session->absence.code;
     bool is_vacant = absence == STATUS_NOT_FOUND || absence == STATUS_EXPIRED;
-    bool is_stored = absence == STATUS_OK || session->load.status.code == STATUS_OK;
+    bool is_deletable =
+        absence == STATUS_OK || (session->load.status.code == STATUS_OK &&
+                                 absence != STATUS_NO_MEMORY && absence != STATUS_UNAVAILABLE);
     ticket->op.record = session->record;
     ticket_update_model(ticket);
     if (ticket->track_id > 0 &&
@@ -109,7 +113,7 @@ void change_serve(struct ticket *ticket) {
         FAIL(&ticket->reply.status, STATUS_CONFLICT, "the session of the named track has ended");
     else if (ticket->kind == TICKET_PUT && (absence == STATUS_OK || is_vacant))
         serve_put(ticket, is_vacant);
-    else if (ticket->kind == TICKET_PUT || !is_stored) // one that cannot be read can be deleted
+    else if (ticket->kind == TICKET_PUT || !is_deletable)
         ticket_fail_store(ticket, &session->absence);
     else if (announce_former(ticket) && tell_replicas(ticket))
         session_write(ticket, STORE_DELETE);

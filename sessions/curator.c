@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "proto/json_parse.h"
 #include "sessions/batcher.h"
 
 // In one reading, which bounds the wait after an upgrade. Later requests see to the rest.
@@ -45,11 +46,13 @@ void curator_destroy(struct curator *curator) {
 }
 
 const struct engine_info *curator_model(const struct service *service, const char *owner) {
-    const struct account *account;
-    SLIST_FOREACH (account, &service->accounts.all, link)
-        if (account->catalog && strcmp(account->owner, owner) == 0)
-            return &account->catalog->model;
-    return service->model;
+    const struct account *account = accounts_find(&service->accounts, owner);
+    return account && account->catalog ? &account->catalog->model : service->model;
+}
+
+bool curator_is_current(const struct service *service, const char *owner) {
+    const struct account *account = accounts_find(&service->accounts, owner);
+    return account && account->catalog && !account->curator->stale && !account->curator->reading;
 }
 
 void curator_store(struct curator *curator, int id, const struct specimen *specimen,
@@ -74,10 +77,16 @@ void curator_store(struct curator *curator, int id, const struct specimen *speci
 
 static void start_reading(struct curator *curator);
 
-// With an older catalog, or for a single image, work goes on without the store.
+// While the store is down or its records are unreadable, work goes on with an older catalog, and a
+// single image with none. After any other failure, trying again gives the right result.
+static bool can_do_without(const struct ticket *ticket, const struct status *failure) {
+    struct status link;
+    bool lasts = failure->code == STATUS_IO || !store_check(ticket->service->store, &link);
+    return lasts && !ticket->afresh && (ticket->account->catalog || ticket->kind == TICKET_IMAGE);
+}
+
 static void serve(struct ticket *ticket, const struct reply *outcome) {
-    if (outcome->status.code != STATUS_OK &&
-        (ticket->afresh || (!ticket->account->catalog && ticket->kind != TICKET_IMAGE))) {
+    if (outcome->status.code != STATUS_OK && !can_do_without(ticket, &outcome->status)) {
         ticket->reply.status = outcome->status;
         ticket->reply.code = outcome->code;
     }
@@ -143,6 +152,10 @@ static void restudied(struct ticket *reading) {
 static void restudy_next(struct ticket *reading) {
     struct curator *curator = reading->account->curator;
     const struct engine_info *model = reading->service->model;
+    if (reading->reply.status.code == STATUS_NO_MEMORY) {
+        ticket_answer(reading);
+        return;
+    }
     if (ticket_has_failed(reading)) {
         log_warning("example %d of a taught class cannot be studied: %s", reading->studied->id,
                     reading->reply.status.detail);
@@ -165,43 +178,64 @@ static void restudy_next(struct ticket *reading) {
         ticket_answer(reading);
 }
 
-static bool take_labels(struct curator *curator, const struct record *record,
-                        struct status *status) {
-    json_t *all = record ? json_loadb(record->bytes, record->size, 0, NULL) : NULL, *labels = NULL;
-    int version = 0, last_id = 0;
-    bool sound = !record || (json_unpack(all, "{s:i, s:i, s:o}", "version", &version,
-                                         "last_example_id", &last_id, "labels", &labels) == 0 &&
-                             version == CURATOR_LABELS_VERSION &&
-                             json_array_size(labels) <= SERVICE_MAX_LABELS);
-    for (size_t i = 0; sound && i < json_array_size(labels); i++) {
-        json_t *label = json_array_get(labels, i);
-        sound = json_is_string(label) &&
-                (json_object_get(curator->texts, json_string_value(label)) ||
-                 json_object_set(curator->texts, json_string_value(label), label) == 0);
-    }
-    if (sound) {
-        curator->unfitted |= labels != curator->labels && !json_equal(labels, curator->labels);
-        json_decref(curator->labels);
-        curator->labels = json_incref(labels);
-        curator->labels_version = record ? record->version : 0;
-        curator->last_example_id = last_id;
-    }
-    json_decref(all);
+static bool check_labels(const json_t *all, struct status *status) {
+    const json_t *labels = json_object_get(all, "labels");
+    bool sound = json_integer_value(json_object_get(all, "version")) == CURATOR_LABELS_VERSION &&
+                 json_is_integer(json_object_get(all, "last_example_id")) &&
+                 json_array_size(labels) <= SERVICE_MAX_LABELS;
+    for (size_t i = 0; i < json_array_size(labels); i++)
+        sound &= json_is_string(json_array_get(labels, i));
     return sound || FAIL(status, STATUS_IO,
                          "the list of taught classes is damaged, or a newer visd wrote it");
 }
 
-// The one that is in memory, which then leaves its place; or else a new one; or NULL.
-static struct specimen *take_specimen(struct curator *curator, const struct record *record) {
-    struct specimen *specimen = calloc(1, sizeof *specimen);
-    struct status status = {STATUS_NO_MEMORY, "out of memory"};
-    if (!specimen || !specimen_decode(specimen, record->bytes, record->size, &status) ||
-        (size_t)specimen->facts.class_id - CATALOG_FIRST_ID >= json_array_size(curator->labels)) {
-        log_warning("the record %s is left out: %s", record->name,
-                    specimen && specimen->jpeg.size ? "it has no label" : status.detail);
-        destroy_specimen(specimen);
-        return NULL;
+static bool take_labels(struct curator *curator, const struct record *record,
+                        struct status *status) {
+    json_t *all = NULL;
+    bool ok = !record || (json_parse(&all, record->bytes, record->size, 0, NULL, status) &&
+                          check_labels(all, status));
+    json_t *labels = json_object_get(all, "labels");
+    for (size_t i = 0; ok && i < json_array_size(labels); i++) {
+        json_t *label = json_array_get(labels, i);
+        ok = json_object_get(curator->texts, json_string_value(label)) ||
+             json_object_set(curator->texts, json_string_value(label), label) == 0 ||
+             FAIL_MEMORY(status);
     }
+    if (ok) {
+        curator->unfitted |= labels != curator->labels && !json_equal(labels, curator->labels);
+        json_decref(curator->labels);
+        curator->labels = json_incref(labels);
+        curator->labels_version = record ? record->version : 0;
+        curator->last_example_id = (int)json_integer_value(json_object_get(all, "last_example_id"));
+    }
+    json_decref(all);
+    return ok;
+}
+
+// NULL if it is damaged. If memory runs out, that also fails `status`.
+static struct specimen *read_specimen(const struct curator *curator, const struct record *record,
+                                      struct status *status) {
+    struct specimen *specimen = calloc(1, sizeof *specimen);
+    struct status cause;
+    if ((specimen || FAIL_MEMORY(&cause)) &&
+        specimen_decode(specimen, record->bytes, record->size, &cause) &&
+        ((size_t)specimen->facts.class_id - CATALOG_FIRST_ID < json_array_size(curator->labels) ||
+         FAIL(&cause, STATUS_INVALID, "it has no label")))
+        return specimen;
+    if (cause.code == STATUS_NO_MEMORY)
+        *status = cause;
+    else
+        log_warning("the record %s is left out: %s", record->name, cause.detail);
+    destroy_specimen(specimen);
+    return NULL;
+}
+
+// The one that is in memory, which then leaves its place; or else as read_specimen.
+static struct specimen *take_specimen(struct curator *curator, const struct record *record,
+                                      struct status *status) {
+    struct specimen *specimen = read_specimen(curator, record, status);
+    if (!specimen)
+        return NULL;
     specimen->id = (int)strtol(record->name + strlen(CURATOR_EXAMPLE_PREFIX), NULL, 10);
     specimen->version = record->version;
     for (int i = 0; i < curator->specimen_count; i++) {
@@ -224,12 +258,14 @@ static int by_id(const void *first, const void *second) {
     return (*a)->id - (*b)->id;
 }
 
-static void take_specimens(struct curator *curator, const struct record *records, size_t count) {
+// After a failure some are missing, until the next reading. No catalog is made of those.
+static void take_specimens(struct curator *curator, const struct record *records, size_t count,
+                           struct status *status) {
     struct specimen *taken[SERVICE_MAX_EXAMPLES];
     int taken_count = 0;
     for (size_t i = 0; i < count && taken_count < SERVICE_MAX_EXAMPLES; i++)
         if (strstr(records[i].name, CURATOR_EXAMPLE_PREFIX) &&
-            (taken[taken_count] = take_specimen(curator, &records[i])))
+            (taken[taken_count] = take_specimen(curator, &records[i], status)))
             taken_count++;
     for (int i = 0; i < curator->specimen_count; i++) {
         curator->unfitted |= curator->specimens[i] != NULL;
@@ -252,7 +288,7 @@ static void on_listed(const struct status *status, const struct record *records,
     if (status->code != STATUS_OK) {
         ticket_fail_store(reading, status);
     } else if (take_labels(curator, labels, &reading->reply.status)) {
-        take_specimens(curator, records, count);
+        take_specimens(curator, records, count, &reading->reply.status);
         restudy_next(reading);
         return;
     }
@@ -304,4 +340,12 @@ void curator_await(struct ticket *ticket, bool afresh, void (*then)(struct ticke
         ticket_update_model(ticket);
         then(ticket);
     }
+}
+
+void curator_refresh(struct service *service, const char *owner, struct reply_to to) {
+    struct ticket *ticket = ticket_create(service, TICKET_READ, to);
+    if (!ticket)
+        return;
+    ticket->key = store_key_of(owner, "");
+    curator_await(ticket, true, ticket_answer);
 }

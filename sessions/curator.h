@@ -40,6 +40,12 @@ void curator_destroy(struct curator *curator);
 // anyway.
 void curator_await(struct ticket *ticket, bool afresh, void (*then)(struct ticket *));
 
+// Reads the owner's classes from the store, and answers with no more than a status.
+void curator_refresh(struct service *service, const char *owner, struct reply_to to);
+
+// Whether this process has the owner's classes, and has heard of no change to them since.
+bool curator_is_current(const struct service *service, const char *owner);
+
 // The owner's model as this process last knew it, until the next turn of the loop.
 const struct engine_info *curator_model(const struct service *service, const char *owner);
 

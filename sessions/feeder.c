@@ -15,7 +15,8 @@ enum {
 struct slot {
     struct feeder *feeder;
     struct fed_frame fed;
-    bool answered;
+    int64_t number;
+    bool answered, withdrawn;
 };
 
 struct feeder {
@@ -28,7 +29,7 @@ struct feeder {
     bool read_ok;
     struct status read_status;
 
-    bool reading, stopped;
+    bool reading, stopped, refused;
     struct status outcome;
     int64_t read_count, popped_count; // frames between the two hold slots
     size_t pixel_bytes;               // of those frames
@@ -48,8 +49,19 @@ static void report(struct feeder *feeder) {
     feeder->config.changed(feeder->config.context);
 }
 
+// So a session holds the footage up to a frame, with no gap. Answers and commits take one way to
+// the loop, so this comes before the next frame's commit.
+static void withdraw_after(const struct slot *refused) {
+    struct feeder *feeder = refused->feeder;
+    feeder->refused = true;
+    for (int64_t number = refused->number + 1; number < feeder->read_count; number++)
+        feeder->slots[number % feeder->slot_count].withdrawn = true;
+}
+
 static void on_tracked(struct reply *reply, void *context) {
     struct slot *slot = context;
+    if (reply->status.code != STATUS_OK)
+        withdraw_after(slot);
     slot->fed.reply = *reply;
     reply->json = (struct buffer){0};
     reply->result = (struct result){0};
@@ -68,9 +80,13 @@ static void on_read(uv_work_t *work, int cancelled) {
     struct feeder *feeder = work->data;
     const struct feeder_config *config = &feeder->config;
     if (feeder->read_ok) {
-        struct slot *slot = &feeder->slots[feeder->read_count++ % feeder->slot_count];
-        *slot = (struct slot){.feeder = feeder, .fed.frame = feeder->read};
+        struct slot *slot = &feeder->slots[feeder->read_count % feeder->slot_count];
+        *slot = (struct slot){.feeder = feeder,
+                              .fed.frame = feeder->read,
+                              .number = feeder->read_count++,
+                              .withdrawn = feeder->refused};
         struct frame_request request = config->frame;
+        request.withdrawn = &slot->withdrawn;
         request.image = image_as_source(&slot->fed.frame.image);
         request.has_time = true;
         request.time_ms = slot->fed.frame.time_ms;

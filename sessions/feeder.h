@@ -18,7 +18,7 @@ struct feeder_config {
 
 struct fed_frame {
     struct video_frame frame;
-    struct reply reply; // may be a failure, which does not stop the frames behind it
+    struct reply reply; // if it is a failure, those behind it fail too
 };
 
 struct feeder;

@@ -4,6 +4,8 @@
 //
 // Under `rovis` the engine needs the tracks as the frame before leaves them. Such a frame is
 // prepared and gated ahead like any other, but goes to the engine only from the head of the line.
+#include <string.h>
+
 #include "sessions/batcher.h"
 #include "sessions/session.h"
 
@@ -32,7 +34,7 @@ static void detected(struct ticket *frame) {
 }
 
 static bool needs_queries(const struct ticket *frame) {
-    return frame->options.tracker == TRACKER_ROVIS && !recall_is_carried(frame);
+    return tracker_has_queries(frame->options.tracker) && !recall_is_carried(frame);
 }
 
 static bool take_queries(struct ticket *frame, struct status *status) {
@@ -122,11 +124,16 @@ static void prepared(struct ticket *frame) {
 }
 
 bool lookahead_start(struct ticket *frame) {
-    frame->options = frame->session->state.options;
+    memcpy(&frame->options, &frame->session->state.options, sizeof frame->options);
     if (!batcher_prepare(frame, prepared))
         return false;
     frame->stage = FRAME_PREPARING;
     return true;
+}
+
+void lookahead_undo(struct ticket *frame) {
+    batcher_undo(frame);
+    frame->stage = FRAME_NEW;
 }
 
 // Lack of room is no reason to refuse a frame yet: there may be some when it reaches the head.
@@ -242,10 +249,8 @@ static void gate_in_order(struct session *session) {
         if (frame->stage < FRAME_READY || (awaits_engine(frame) && is_live(session)))
             return;
         if (frame->recall.own && frame->recall.basis != basis) {
-            if (frame->stage != FRAME_QUEUED) {
-                batcher_undo(frame);
-                frame->stage = FRAME_NEW;
-            }
+            if (frame->stage != FRAME_QUEUED)
+                lookahead_undo(frame);
             return;
         }
         basis = frame->recall.own;

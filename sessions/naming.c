@@ -72,9 +72,8 @@ static void give_up(uv_timer_t *timer) {
     struct ticket *ticket = timer->data;
     stop_asking(ticket);
     FAIL(&ticket->reply.status, STATUS_CONFLICT,
-         "there is no picture of track %" PRId64
-         " to learn from: it is very small, or has not been "
-         "pictured since a restart; send an image with ?box= instead",
+         "there is no picture of track %" PRId64 " to learn from: it is very small, or has not "
+         "been pictured since a restart; send an image with ?box= instead",
          ticket->track_id);
     ticket->reply.code = "no_picture";
     ticket->plan->pictured(ticket);

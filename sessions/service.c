@@ -184,9 +184,8 @@ static void set_key(struct ticket *ticket, const char *owner, const char *id) {
 bool service_check_id(const char *id, struct status *status) {
     return service_is_id(id) ||
            FAIL(status, STATUS_INVALID,
-                "a session id is 1 to %d letters, digits, dots, underscores and "
-                "hyphens, and not only "
-                "dots",
+                "a session id is 1 to %d letters, digits, dots, underscores and hyphens, and not "
+                "only dots",
                 SERVICE_MAX_NAME);
 }
 
@@ -304,6 +303,7 @@ void service_frame(struct service *service, const char *owner, const char *id,
     if (!frame)
         return;
     frame->lock = request->lock;
+    frame->withdrawn = request->withdrawn;
     enqueue_if(check_open(frame) && check_key(frame, owner, id) && check_claim(frame, request) &&
                    (!request->follows || copy_changes(frame, request->follows, false)) &&
                    batcher_admit(frame, &request->image),

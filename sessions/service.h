@@ -85,7 +85,8 @@ struct reply {
     int64_t last_frame;  // then this is the last one done, or -1 if there is none
 
     // On success.
-    bool created;         // service_put made a new session
+    bool created;                  // service_put made a new session
+    char id[SERVICE_MAX_NAME + 1]; // of that session
     bool retried;         // the frame was done before: `json` is that answer, and `result` is empty
     struct buffer json;   // the body, on one line with no newline; empty for service_delete
     struct result result; // of a frame or a single image

@@ -65,6 +65,7 @@ static void end_load(struct session *session) {
 static void on_catalog_read(struct reply *reply, void *context) {
     struct session *session = context;
     session->absence = reply->status;
+    session->vetted = true;
     decode(session);
     end_load(session);
 }
@@ -75,21 +76,15 @@ static void loaded(void *context) {
     struct service *service = session->service;
     session->absence = session->load.status;
     session->record = session->load.record;
-    if (!decode(session) || (service->draining && service->unanswered == 0)) {
+    if (!decode(session) || (service->draining && service->unanswered == 0))
         end_load(session);
-        return;
-    }
-    struct ticket *reading =
-        ticket_create(service, TICKET_READ, (struct reply_to){on_catalog_read, session});
-    if (!reading)
-        return;
-    reading->key = session->key;
-    curator_await(reading, true, ticket_answer);
+    else
+        curator_refresh(service, session->key.owner, (struct reply_to){on_catalog_read, session});
 }
 
 static void load(struct session *session) {
     session->busy = true;
-    session->doubted = false;
+    session->doubted = session->vetted = false;
     store_op_fini(&session->load);
     session->load = (struct store_op){
         .verb = STORE_LOAD, .key = session->key, .done = loaded, .context = session};
@@ -157,6 +152,8 @@ int64_t session_expiry(const struct state *state) {
 }
 
 static void commit_frame(struct ticket *frame) {
+    if (frame->withdrawn && *frame->withdrawn)
+        FAIL(&frame->reply.status, STATUS_CONFLICT, "a frame before this one was refused");
     if (ticket_has_failed(frame)) {
         finish_head(frame);
         return;
@@ -252,6 +249,32 @@ bool session_is_stray(const struct ticket *frame) {
     return frame->from_source != (frame->session->state.options.source[0] != '\0');
 }
 
+// A frame that was started ahead of its turn may have been passed by a PUT, here or elsewhere.
+static bool has_old_options(const struct ticket *frame) {
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): they were copied byte for byte
+    return memcmp(&frame->options, &frame->session->state.options, sizeof frame->options) != 0;
+}
+
+// A catalog that has come since the load may still be older than the state: it may have a class as
+// forgotten that another process has taught again, and has named a track with.
+static bool needs_vetting(const struct session *session) {
+    return !session->vetted &&
+           state_outruns(&session->state, curator_model(session->service, session->key.owner));
+}
+
+static void serve_next_frame(struct session *session, struct ticket *frame) {
+    if (frame->stage == FRAME_NEW) {
+        lookahead_start(frame);
+    } else if (has_old_options(frame)) {
+        lookahead_undo(frame);
+    } else if (needs_vetting(session)) {
+        session->loaded = false;
+    } else if (!lookahead_inquire(frame)) {
+        session->busy = true;
+        ticket_work(frame, true, track, commit_frame);
+    }
+}
+
 static void serve_frame(struct session *session, struct ticket *frame) {
     if (session_is_stray(frame)) {
         FAIL(&frame->reply.status, STATUS_CONFLICT,
@@ -263,12 +286,7 @@ static void serve_frame(struct session *session, struct ticket *frame) {
     switch (order_judge(&session->state.order, &frame->claim)) {
     case ORDER_NEXT:
     case ORDER_RESTART:
-        if (frame->stage == FRAME_NEW) {
-            lookahead_start(frame);
-        } else if (!lookahead_inquire(frame)) {
-            session->busy = true;
-            ticket_work(frame, true, track, commit_frame);
-        }
+        serve_next_frame(session, frame);
         break;
     case ORDER_EARLY: // what it follows was in the line, and has been refused
         TAILQ_REMOVE(&session->line, frame, link);
@@ -290,7 +308,8 @@ static bool is_away(const struct ticket *ticket) {
            ticket->stage != FRAME_READY && ticket->stage != FRAME_DETECTED;
 }
 
-// Either takes the ticket out of the line, or sends it away, or makes the session busy.
+// Takes the ticket out of the line, sends it away or back to its start, or makes the session busy
+// or due for a load.
 static void serve(struct session *session, struct ticket *ticket) {
     if (ticket->kind != TICKET_FRAME)
         change_serve(ticket);

@@ -23,6 +23,7 @@ struct session {
     bool busy;             // a load or the head's commit is under way, and `state` must stay put
     bool loaded;           // what follows is as the store had it, or as it was committed since
     bool doubted;          // another process may have changed it since
+    bool vetted;           // the owner's catalog has been read since the load
     struct status absence; // why there is no state, or STATUS_OK
     struct store_record record;
     struct state state;
@@ -64,6 +65,9 @@ void lookahead_run(struct session *session);
 
 // Sends a frame to be prepared and run. Returns false, having failed it, if there is no room.
 bool lookahead_start(struct ticket *frame);
+
+// Takes a frame that is not away back to where it was before lookahead_start.
+void lookahead_undo(struct ticket *frame);
 
 // Sends the head of the line to the engine with the session's track queries, or fails it. Returns
 // false if it needs none, or has been there with these very ones.

@@ -3,6 +3,7 @@
 // and a class is in force when its request is answered.
 #include "sessions/teaching.h"
 
+#include <libavutil/avstring.h>
 #include <libavutil/base64.h>
 #include <math.h>
 #include <stdlib.h>
@@ -47,12 +48,18 @@ static int count_examples(const struct curator *curator, int class_id) {
     return count;
 }
 
+static bool is_utf8(const char *text, size_t length) {
+    const uint8_t *next = (const uint8_t *)text, *end = next + length;
+    for (int32_t code; next < end;)
+        if (av_utf8_decode(&code, &next, end, AV_UTF8_FLAG_ACCEPT_NON_CHARACTERS) < 0)
+            return false;
+    return true;
+}
+
 static bool check_label(struct ticket *ticket, const char *label) {
     size_t length = strlen(label);
-    json_t *text = json_string(label);
-    bool sound = text && length > strspn(label, ".") && length <= SERVICE_MAX_LABEL &&
-                 label[0] != ' ' && label[length - 1] != ' ';
-    json_decref(text);
+    bool sound = length > strspn(label, ".") && length <= SERVICE_MAX_LABEL && label[0] != ' ' &&
+                 label[length - 1] != ' ' && is_utf8(label, length);
     for (const char *c = label; *c; c++)
         sound &= (uint8_t)*c >= ' ' && *c != 0x7f && *c != ',';
     if (!sound)
@@ -239,14 +246,7 @@ static bool check_room(struct ticket *ticket) {
 // The example is stored, so a failure to read it back is none of the request's.
 static void added(struct ticket *ticket) {
     struct curator *curator = ticket->account->curator;
-    const struct specimen *specimen = &ticket->plan->specimen;
-    int class_id = specimen->facts.class_id;
-    const char *label = label_of(curator, class_id);
-    ticket->reply = (struct reply){.created = true};
-    json_write(json_pack("{s:i, s:s, s:i, s:i}", "class_id", class_id, "label",
-                         label ? label : ticket->plan->label, "example_id", specimen->id,
-                         "examples", count_examples(curator, class_id)),
-               &ticket->reply.json, &ticket->reply.status);
+    ticket->reply = (struct reply){.created = true, .json = ticket->reply.json};
     if (ticket->track_id > 0)
         naming_finish(ticket);
     else
@@ -295,9 +295,22 @@ static bool write_labels(struct ticket *ticket, struct buffer *text) {
                       text, &ticket->reply.status);
 }
 
+// Before the example is stored, since a request that fails will be sent again.
+static bool write_receipt(struct ticket *ticket) {
+    const struct curator *curator = ticket->account->curator;
+    const struct specimen *specimen = &ticket->plan->specimen;
+    int class_id = specimen->facts.class_id, others = count_examples(curator, class_id);
+    buffer_fini(&ticket->reply.json);
+    return json_write(json_pack("{s:i, s:s, s:i, s:i}", "class_id", class_id, "label",
+                                others > 0 ? label_of(curator, class_id) : ticket->plan->label,
+                                "example_id", specimen->id, "examples", others + 1),
+                      &ticket->reply.json, &ticket->reply.status);
+}
+
 static void add(struct ticket *ticket) {
     struct buffer text = {0};
-    if (!ticket_has_failed(ticket) && check_room(ticket) && write_labels(ticket, &text))
+    if (!ticket_has_failed(ticket) && check_room(ticket) && write_labels(ticket, &text) &&
+        write_receipt(ticket))
         records_write(ticket->service,
                       &(struct record){ticket->key.owner, CURATOR_LABELS_RECORD, text.data,
                                        text.size, ticket->account->curator->labels_version},

@@ -230,6 +230,10 @@ static void deliver(void *subject) {
 }
 
 void ticket_answer(struct ticket *ticket) {
+    if (ticket->reply.json.failed)
+        FAIL_MEMORY(&ticket->reply.status);
+    if (ticket->reply.status.code == STATUS_NO_MEMORY) // whichever check met it
+        ticket->reply.code = NULL;
     if (ticket_has_failed(ticket)) {
         buffer_fini(&ticket->reply.json);
         result_fini(&ticket->reply.result);

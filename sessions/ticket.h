@@ -93,6 +93,7 @@ struct ticket {
     struct image_info info;
     struct order_claim claim;
     bool from_source;
+    const bool *withdrawn;
     bool restarts;              // it is expected to begin a new numbering
     struct order_step foreseen; // the place that it is expected to get; for the loop alone
     bool has_digest;

@@ -23,6 +23,7 @@ struct frame_request {
     const char *restart;             // a camera's boot token, or NULL
     const struct service_lock *lock; // the writer's, if it holds one
     const json_t *follows; // the changes of a PUT just before, or NULL; if invalid, they refuse it
+    const bool *withdrawn; // borrowed, or NULL; if it is true before the commit, the frame fails
     bool from_source; // a session with a source takes only these frames, and no other takes any
 };
 

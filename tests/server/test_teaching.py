@@ -3,16 +3,32 @@
 import base64
 import io
 import json
+import sqlite3
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 import requests
+from listening import listen
 from PIL import Image
-from serving import GREEN, RED, Daemon, Gate, Json, draw, encode, ok, problem, serve, wait_for
+from serving import (
+    GREEN,
+    RED,
+    Daemon,
+    Gate,
+    Json,
+    draw,
+    encode,
+    ok,
+    problem,
+    read_reply,
+    serve,
+    wait_for,
+)
 from storing import redis
 
 from conftest import Program
@@ -242,6 +258,48 @@ def test_a_replica_that_is_behind_erases_nothing(
         else:
             listed = ok(first.get("/v1/sessions/a/tracks"))["tracks"]
             assert [t["track_id"] for t in listed if t["label"] == "nut"] == [nut["track_id"]]
+
+
+def test_a_name_outlasts_a_catalog_that_was_read_while_its_class_was_forgotten(
+    blobs: Program, tmp_path: Path
+) -> None:
+    gate = Gate(tmp_path)
+    slow = {"BLOB_ENGINE_HEADS": "c", "BLOB_ENGINE_BATCH": "1", **gate.env}
+    with (
+        serve(blobs, "--state", tmp_path / "state") as first,
+        serve(blobs, "--state", tmp_path / "state", env=slow) as behind,
+    ):
+        ok(show(first, "nut"), 201)
+        first.create("a", unknown=True)
+        nut = track_at(first.track("a", SCENE, frame=0), NUT[1])
+        behind.track("a", SCENE, frame=1)
+        # They are let in under the catalog that has the class, and keep the session loaded.
+        held = [behind.queue("a", SCENE, f"frame={n}&after={n - 1}") for n in range(3, 15)]
+        gate.close()
+        assert first.request("DELETE", "/v1/classes/nut").status_code == 204
+        ok(show(first, "bolt", BOLT[1]), 201)
+        reading = behind.pool.submit(behind.get, examples("bolt"))  # which it has to study
+        gate.wait_until_holding()
+        ok(name(first, "nut", nut["track_id"]), 201)
+        first.track("a", SCENE, frame=2)
+        gate.open()
+        ok(reading.result())
+        for connection in held:
+            with connection:
+                assert track_at(ok(read_reply(connection)), NUT[1])["label"] == "nut"
+
+
+def test_a_session_that_expires_after_a_restart_ends_with_its_labels(
+    blobs: Program, tmp_path: Path
+) -> None:
+    with serve(blobs, "--state", tmp_path) as daemon:
+        ok(show(daemon, "nut"), 201)
+        daemon.create("a", classes=["nut"])
+        daemon.track("a", SCENE)
+    with serve(blobs, "--state", tmp_path) as daemon, listen(daemon, types="track_ended") as feed:
+        with closing(sqlite3.connect(tmp_path / "sessions.db")) as store, store:
+            store.execute("UPDATE sessions SET expires_at = 1")
+        assert feed.take(1)[0]["label"] == "nut"
 
 
 def test_a_sequence_may_start_with_taught_labels(blobs: Program, tmp_path: Path) -> None:

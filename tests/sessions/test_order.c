@@ -123,6 +123,20 @@ Test(order, a_refused_frame_changes_nothing) {
     rig_close(rig);
 }
 
+Test(order, a_frame_that_was_started_early_takes_the_options_of_its_turn) {
+    struct rig *rig = rig_open("memory", usual);
+    rig_create(rig, "a", "{}");
+    jam(rig);
+    struct answer *failed = rig_send(rig, "a", faulty, "frame=1");
+    struct answer *orphan = rig_send(rig, "a", scene(2), "frame=2&after=1");
+    blob_engine_hold(rig->engine, false);
+    expect_failure(failed, STATUS_DEVICE, NULL);
+    rig_put(rig, "a", "{'classes': ['dog']}");
+    expect_json(rig_send(rig, "a", scene(1), "frame=1"), "{'instances': []}");
+    expect_json(orphan, "{'instances': []}");
+    rig_close(rig);
+}
+
 Test(order, bad_parameters_are_named) {
     const char *pairs[][2] = {{"frame", ""},     {"frame", "1.5"},  {"after", "x"},
                               {"time_ms", "1s"}, {"time_ms", NULL}, {"size", "64"}};
