@@ -1,6 +1,6 @@
 # The checks. Included by the Makefile.
 
-.PHONY: test lint format tidy check check-threads test-asan test-tsan test-packages
+.PHONY: test lint format tidy check check-threads faults test-asan test-tsan test-packages
 
 test:
 	@scripts/install-packages test
@@ -50,9 +50,12 @@ SUPPORT_OBJECTS := $(call objects,$(call find,tests/support,*.c))
 
 include tests/fuzz/fuzz.mk
 
-# The program with the stand-in engine, whose results are known to the pixel.
-$(BUILD)/visd-blobs: $(CLI_OBJECTS) $(BUILD)/obj/tests/support/blob_engine.o $(BUILD)/libvisd.a
-	$(LINK)
+# The program with the stand-in engine, whose results are known to the pixel, and with allocators
+# that fail when a test says so.
+FALLIBLE := malloc calloc realloc reallocarray strdup vasprintf tsearch av_malloc av_murmur3_alloc
+$(BUILD)/visd-blobs: $(CLI_OBJECTS) $(call objects,tests/support/blob_engine.c tests/server/faults.c) \
+		$(BUILD)/libvisd.a
+	$(LINK) $(FALLIBLE:%=-Wl,--wrap=%)
 
 $(BUILD)/unit: $(call objects,$(call find,tests,test_*.c)) $(SUPPORT_OBJECTS) $(FUZZ_OBJECTS) \
 		$(BUILD)/libvisd.a
@@ -83,10 +86,17 @@ check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(CUDA_CHECKED)
 check-threads: $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
 	$(PYTEST) -m stand_in --ignore tests/bench --ignore-glob '*/test_eval*'
 
+# Every fault of which `check` tries a sample. It takes minutes.
+faults: $(VENV)/installed
+	@$(MAKE) $(IN_PARALLEL) $(ASAN) $(BUILD)/asan/visd-blobs
+	FAULTS_ALL=1 $(SANITIZER_OPTIONS) BUILD=$(BUILD)/asan $(VENV)/bin/pytest -s tests/server/test_faults.py
+
 # GCC's shared UBSan library ignores log_path beside ASan's, and conftest.py relies on that option.
+ASAN := BUILD=$(BUILD)/asan LDFLAGS=-static-libubsan \
+	CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow'
+
 test-asan:
-	@$(MAKE) check BUILD=$(BUILD)/asan LDFLAGS=-static-libubsan \
-		CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow'
+	@$(MAKE) check $(ASAN)
 
 test-tsan:
 	@$(MAKE) check-threads BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread'
