@@ -168,7 +168,7 @@ bool options_parse(json_t *changes, const char *name, const char *text, enum opt
         return false;
     if (json_object_get(changes, name))
         return FAIL(status, STATUS_INVALID, "%s is given twice", name);
-    json_t *value;
+    json_t *value = NULL;
     return parse_value(&value, row, text ? text : "", status) &&
            (json_object_set_new(changes, name, value) == 0 || FAIL_MEMORY(status));
 }

@@ -43,12 +43,13 @@ static void show(const struct state *state) {
 }
 
 // A state that is at the end of its numbers may be refused, but what is written can be read.
-static bool store_and_load(struct state *state) {
+static bool export_and_read(struct state *state) {
     struct buffer bytes = {0};
     struct status status;
-    bool ok = fuzz_verdict(state_encode(state, &fuzz_model, &bytes, &status), &status);
+    bool ok = fuzz_verdict(export_write(state, &fuzz_model, &bytes, &status), &status);
     state_fini(state);
-    REQUIRE(!ok || state_decode(state, bytes.data, bytes.size, &fuzz_model, &status));
+    REQUIRE(!ok || (export_read(state, &bytes, &fuzz_model, &status) &&
+                    export_translate(state, &bytes, &fuzz_model, &status)));
     buffer_fini(&bytes);
     return ok;
 }
@@ -99,7 +100,7 @@ static bool read_export(struct fuzz_input input) {
         show(&state);
         state_outruns(&state, &fuzz_model);
         track_frame(&state, i, &claim);
-        if (!store_and_load(&state))
+        if (!export_and_read(&state))
             break;
     }
     state_fini(&state);
