@@ -19,7 +19,12 @@
 #include "base/text.h"
 #include "proto/json_parse.h"
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 4 << 20, MAX_TENSORS = 1 << 14 };
+enum {
+    LENGTH_BYTES = 8,
+    MAX_HEADER_BYTES = 4 << 20,
+    MAX_TENSORS = 1 << 14,
+    MAX_READ_BYTES = 1 << 30
+};
 
 // What follows the header.
 struct values {
@@ -228,6 +233,12 @@ bool tensors_open(struct tensors *tensors, const char *path, struct status *stat
     return tensors_parse(tensors, mapping, facts.st_size, status) || FAIL_AT(status, "%s", path);
 }
 
+bool tensors_read(struct tensors *tensors, const char *path, struct status *status) {
+    struct buffer *file = &tensors->contents;
+    return file_read(path, MAX_READ_BYTES, file, status) &&
+           (tensors_parse(tensors, file->data, file->size, status) || FAIL_AT(status, "%s", path));
+}
+
 static char *write_header(const struct tensors *tensors) {
     json_t *header = json_pack("{s:O*}", "__metadata__", tensors->metadata);
     json_int_t offset = 0;
@@ -290,6 +301,7 @@ void tensors_fini(struct tensors *tensors) {
     tensors_remove(tensors, "");
     free(tensors->items);
     json_decref(tensors->metadata);
+    buffer_fini(&tensors->contents);
     if (tensors->mapping)
         munmap(tensors->mapping, tensors->mapping_bytes);
     *tensors = (struct tensors){0};

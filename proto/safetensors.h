@@ -1,12 +1,12 @@
-// A set of named fp32 tensors, read from or written to the safetensors format. Reading maps the
-// file, and copies only what it widens from F16 or BF16. Any thread may read a set that no thread
-// is changing.
+// A set of named fp32 tensors, read from or written to the safetensors format. F16 and BF16 are
+// widened. Any thread may read a set that no thread is changing.
 #pragma once
 
 #include <jansson.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/status.h"
 
 enum { TENSOR_MAX_RANK = 4 };
@@ -28,12 +28,17 @@ struct tensors {
     json_t *metadata; // an object of strings, or NULL
     void *mapping;
     size_t mapping_bytes;
+    struct buffer contents; // of a file that is read and not mapped
 };
 
+// Maps the file, which nobody may then write over.
 bool tensors_open(struct tensors *tensors, const char *path, struct status *status);
+// Keeps a copy of it instead.
+bool tensors_read(struct tensors *tensors, const char *path, struct status *status);
 // `bytes` are 4-byte aligned and outlive the set.
 bool tensors_parse(struct tensors *tensors, const uint8_t *bytes, size_t size,
                    struct status *status);
+// Leaves out the tensors that have no data.
 bool tensors_save(const struct tensors *tensors, const char *path, struct status *status);
 void tensors_fini(struct tensors *tensors);
 

@@ -90,7 +90,7 @@ bool model_load_adapter(struct model *model, const char *path, struct status *st
         return true;
     const char *name = path ? path : "the built-in adapter";
     snprintf(model->adapter_file, sizeof model->adapter_file, "%s", name);
-    if (path ? !tensors_open(&model->adapter, path, status)
+    if (path ? !tensors_read(&model->adapter, path, status)
              : !tensors_parse(&model->adapter, built_in_adapter, built_in_adapter_size, status))
         return false;
 

@@ -59,6 +59,19 @@ Test(safetensors, come_back_as_they_were_saved) {
     tensors_fini(&saved);
 }
 
+Test(safetensors, what_was_read_outlives_a_copy_over_its_file) {
+    char path[] = "/tmp/visd-tensors-XXXXXX", before[TENSORS_HASH_SIZE], after[TENSORS_HASH_SIZE];
+    close(mkstemp(path));
+    struct tensors saved = sample(), read = {0};
+    struct status status;
+    cr_assert(tensors_save(&saved, path, &status) && tensors_read(&read, path, &status));
+    cr_assert(truncate(path, 0) == 0 && unlink(path) == 0);
+    cr_assert(tensors_hash(&saved, before) && tensors_hash(&read, after));
+    cr_expect_str_eq(before, after);
+    tensors_fini(&read);
+    tensors_fini(&saved);
+}
+
 // `header` has ' for ". It is padded to `header_bytes`, and followed by NUMBERS.
 static struct buffer file_with(const char *header, int header_bytes) {
     struct buffer file = {0};

@@ -7,7 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 from listening import kinds, listen, unstamped
-from serving import GREEN, RED, YELLOW, Gate, draw, encode, ok, person, problem, serve, wait_for
+from serving import (
+    GREEN,
+    RED,
+    YELLOW,
+    Daemon,
+    Gate,
+    Json,
+    draw,
+    encode,
+    ok,
+    person,
+    problem,
+    serve,
+    wait_for,
+)
 
 from conftest import Program
 
@@ -161,26 +175,32 @@ def test_frames_that_nobody_asked_for_count_as_missed(blobs: Program) -> None:
             assert feed.take(1) == [{"type": "missed", "reason": "overflow", "count": None}]
 
 
-@pytest.mark.parametrize("reason", ["deleted", "expired", "replaced"])
-def test_a_sessions_end_is_that_of_its_tracks_and_stays(blobs: Program, reason: str) -> None:
+def follow_two_tracks(daemon: Daemon, session: str) -> None:
     zone = {"name": "all", "points": [[0, 0], [1, 0], [1, 1], [0, 1]]}
-    with serve(blobs) as daemon:
-        daemon.create("a", zones=[zone])
-        daemon.track("a", encode(draw((RED, (16, 16, 32, 48)), (GREEN, (70, 40, 40, 20)))))
-        daemon.track("a", person(), frame=25)  # the car is lost, but has not ended
-        with listen(daemon, "a") as feed:
-            if reason == "deleted":
-                daemon.delete("a")
-            elif reason == "expired":
-                ok(daemon.put("a", ttl_s=1))
-            else:
-                exported = daemon.get("/v1/sessions/a/state").content
-                ok(daemon.request("PUT", "/v1/sessions/a/state", data=exported))
-            *last, end = feed
+    daemon.create(session, zones=[zone])
+    daemon.track(session, encode(draw((RED, (16, 16, 32, 48)), (GREEN, (70, 40, 40, 20)))))
+    daemon.track(session, person(), frame=25)  # the car is lost, but has not ended
+
+
+def check_end_of_two_tracks(events: list[Json], reason: str) -> None:
+    *last, end = events
     assert kinds(last) == ["zone_left", "zone_left", "track_ended", "track_ended"]
     assert {(event["frame"], event["time_ms"]) for event in last} == {(25, 1000)}
     assert {event["label"]: event["dwell_s"] for event in last[:2]} == {"person": 1, "car": 0}
     assert (end["type"], end["reason"]) == ("session_ended", reason)
+
+
+@pytest.mark.parametrize("reason", ["deleted", "replaced"])
+def test_a_sessions_end_is_that_of_its_tracks_and_stays(blobs: Program, reason: str) -> None:
+    with serve(blobs) as daemon:
+        follow_two_tracks(daemon, "a")
+        with listen(daemon, "a") as feed:
+            if reason == "deleted":
+                daemon.delete("a")
+            else:
+                exported = daemon.get("/v1/sessions/a/state").content
+                ok(daemon.request("PUT", "/v1/sessions/a/state", data=exported))
+            check_end_of_two_tracks(list(feed), reason)
 
 
 def test_a_reader_that_stalls_holds_up_nobody_and_learns_its_loss(blobs: Program) -> None:
@@ -212,10 +232,13 @@ def test_a_reader_that_stalls_holds_up_nobody_and_learns_its_loss(blobs: Program
 
 def test_expiry_is_published_once(blobs: Program) -> None:
     with serve(blobs) as daemon, listen(daemon, types="session_ended") as feed:
-        daemon.create("reborn", ttl_s=1)
-        daemon.create("idle", ttl_s=1)
-        wait_for(lambda: daemon.get("/v1/sessions/reborn").status_code == 410)
-        daemon.create("reborn")  # most likely before the sweep has found it
+        follow_two_tracks(daemon, "idle")
+        with listen(daemon, "idle") as own_feed:
+            daemon.create("reborn", ttl_s=1)
+            ok(daemon.put("idle", ttl_s=1))
+            wait_for(lambda: daemon.get("/v1/sessions/reborn").status_code == 410)
+            daemon.create("reborn")  # most likely before the sweep has found it
+            check_end_of_two_tracks(list(own_feed), "expired")
         ended = sorted((event["session"], event["reason"]) for event in feed.take(2))
         assert ended == [("idle", "expired"), ("reborn", "expired")]
         problem(daemon.get("/v1/sessions/idle/events"), 410, "session_expired")
