@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "cli/bench.h"
+#include "proto/download.h"
 #include "sessions/values/json.h"
 
 enum { MAX_REPLY_BYTES = 64 << 20, CONNECT_TIMEOUT_S = 10, REPLY_TIMEOUT_S = 120, POLL_MS = 200 };
@@ -77,6 +78,7 @@ static bool line_init(struct line *line, const struct fleet *fleet, struct statu
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &line->reply);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)REPLY_TIMEOUT_S);
+    download_trust_certificates(curl);
     return true;
 }
 

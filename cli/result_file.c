@@ -3,34 +3,22 @@
 #include "cli/result_file.h"
 
 #include <inttypes.h>
+#include <libavformat/avformat.h>
 #include <string.h>
 
 #include "base/file.h"
 
 bool result_format_guess(const char *path, enum result_format *format, struct status *status) {
-    static const struct {
-        const char *extension;
-        enum result_format format;
-        const char *doubt;
-    } guesses[] = {
-        {".json", .format = RESULT_FORMAT_YTVIS},
-        {".mots", .format = RESULT_FORMAT_MOTS},
-        {".mot", .format = RESULT_FORMAT_MOT},
-        {".csv", .format = RESULT_FORMAT_MOT},
-        {".txt", .doubt = "could be mots or mot: choose with --format"},
-        {".mp4", .doubt = "is named like a video: for one, use --overlay"},
-        {".mov", .doubt = "is named like a video: for one, use --overlay"},
-        {".mkv", .doubt = "is named like a video: for one, use --overlay"},
-    };
-    const char *extension = path ? strrchr(path, '.') : NULL;
-    *format = RESULT_FORMAT_JSONL;
-    for (size_t i = 0; extension && i < COUNT_OF(guesses); i++) {
-        if (strcasecmp(extension, guesses[i].extension) != 0)
-            continue;
-        if (guesses[i].doubt)
-            return FAIL(status, STATUS_INVALID, "--out %s %s", path, guesses[i].doubt);
-        *format = guesses[i].format;
-    }
+    if (av_match_ext(path, "txt"))
+        return FAIL(status, STATUS_INVALID, "--out %s could be mots or mot: choose with --format",
+                    path);
+    if (av_match_ext(path, "mp4,m4v,mov,mkv,webm,avi,ts"))
+        return FAIL(status, STATUS_INVALID,
+                    "--out %s is named like a video: for one, use --overlay", path);
+    *format = av_match_ext(path, "json")      ? RESULT_FORMAT_YTVIS
+              : av_match_ext(path, "mots")    ? RESULT_FORMAT_MOTS
+              : av_match_ext(path, "mot,csv") ? RESULT_FORMAT_MOT
+                                              : RESULT_FORMAT_JSONL;
     return true;
 }
 

@@ -253,7 +253,8 @@ static bool read_annotation(struct coco_set *set, const json_t *record, struct s
     const json_t *area = json_object_get(record, "area");
     annotation->area =
         json_is_number(area) ? json_number_value(area) : (double)rle_area(&annotation->mask);
-    return true;
+    return !area || json_is_null(area) || json_is_number(area) ||
+           FAIL(status, STATUS_INVALID, "\"area\" must be a number");
 }
 
 static bool read_set(struct coco_set *set, const json_t *root, const char *file,

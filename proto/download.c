@@ -47,6 +47,9 @@ static bool request_init(struct request *request, const char *url, const char *t
     if (!curl)
         return FAIL_MEMORY(status);
     curl_easy_setopt(curl, CURLOPT_URL, url);
+    // libcurl would take a bare host name for http, and send the token in the clear.
+    curl_easy_setopt(curl, CURLOPT_DEFAULT_PROTOCOL, "https");
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https"); // of redirects too
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "visd/" VISD_VERSION);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, request->error);
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
@@ -73,8 +76,12 @@ static bool check(const struct request *request, CURLcode result, struct status 
         return FAIL(status, STATUS_NOT_FOUND, "the hub has no such model, revision or file");
     if (answer == 401 || answer == 403)
         return FAIL(status, STATUS_FORBIDDEN,
-                    "the hub answered %ld: the model does not exist, or needs a valid HF_TOKEN",
+                    "the hub answered %ld: the model does not exist, or needs the HF_TOKEN of an "
+                    "account that may read it",
                     answer);
+    if (answer == 429 || answer >= 500)
+        return FAIL(status, STATUS_UNAVAILABLE, "the hub is %s (%ld); try again in a few minutes",
+                    answer == 429 ? "limiting requests" : "failing", answer);
     return FAIL(status, STATUS_UNAVAILABLE,
                 "%s (check the network, HF_ENDPOINT, and the proxy and CA variables)",
                 request->error[0] ? request->error : curl_easy_strerror(result));

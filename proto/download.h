@@ -21,6 +21,6 @@ bool download_ask(const char *url, const char *token, struct download_facts *fac
                   struct status *status);
 
 // Fetches what `file`, which is open for appending, still lacks, with a progress bar. It carries on
-// over broken connections for as long as each brings more.
+// over broken connections up to twenty times, if each brings more.
 bool download_rest(const char *url, const char *token, const char *title, FILE *file,
                    struct status *status);

@@ -2,6 +2,7 @@
 // lines are for debugging only.
 #include "proto/ffmpeg.h"
 
+#include <libavcodec/version.h>
 #include <libavutil/avstring.h>
 #include <pthread.h>
 #include <string.h>
@@ -72,7 +73,7 @@ bool ffmpeg_seal_demuxer(AVFormatContext *demuxer, struct ffmpeg_seal *seal, int
     enum { BUFFER_BYTES = 64 << 10 };
     demuxer->format_whitelist = av_strdup("mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,"
                                           "gif,apng,h264,hevc,m4v,ivf,obu,yuv4mpegpipe,mjpeg,"
-                                          "jpeg_pipe,mpjpeg");
+                                          "jpeg_pipe,mpjpeg,dv,nut");
     demuxer->protocol_whitelist = av_strdup("none");
     uint8_t *buffer = av_malloc(BUFFER_BYTES);
     seal->file = file;
@@ -101,3 +102,44 @@ void ffmpeg_report(int error, const char *path, struct status *status) {
         status_set(status, error == AVERROR(ENOENT) ? STATUS_NOT_FOUND : STATUS_IO, "%s: %s", path,
                    av_err2str(error));
 }
+
+#if LIBAVCODEC_VERSION_INT >= AV_VERSION_INT(60, 31, 100)
+
+bool ffmpeg_is_key_frame(const AVFrame *frame) {
+    return frame->flags & AV_FRAME_FLAG_KEY;
+}
+
+bool ffmpeg_is_interlaced(const AVFrame *frame) {
+    return frame->flags & AV_FRAME_FLAG_INTERLACED;
+}
+
+int64_t ffmpeg_duration_of(const AVFrame *frame) {
+    return frame->duration;
+}
+
+const void *ffmpeg_display_matrix(const AVStream *stream) {
+    const AVPacketSideData *side =
+        av_packet_side_data_get(stream->codecpar->coded_side_data,
+                                stream->codecpar->nb_coded_side_data, AV_PKT_DATA_DISPLAYMATRIX);
+    return side ? side->data : NULL;
+}
+
+#else
+
+bool ffmpeg_is_key_frame(const AVFrame *frame) {
+    return frame->key_frame;
+}
+
+bool ffmpeg_is_interlaced(const AVFrame *frame) {
+    return frame->interlaced_frame;
+}
+
+int64_t ffmpeg_duration_of(const AVFrame *frame) {
+    return frame->pkt_duration;
+}
+
+const void *ffmpeg_display_matrix(const AVStream *stream) {
+    return av_stream_get_side_data(stream, AV_PKT_DATA_DISPLAYMATRIX, NULL);
+}
+
+#endif

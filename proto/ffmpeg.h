@@ -1,4 +1,5 @@
-// What the video reader and writer share of FFmpeg: its log, its errors and its names for files.
+// What the video reader and writer share of FFmpeg: its log, its errors, its names for files, and
+// what its releases do differently.
 #pragma once
 
 #include <libavformat/avformat.h>
@@ -40,3 +41,12 @@ static inline bool ffmpeg_check(int result, const char *path, struct status *sta
         ffmpeg_report(result, path, status);
     return result >= 0;
 }
+
+// ---- What FFmpeg 6.1 renamed ----
+
+bool ffmpeg_is_key_frame(const AVFrame *frame);
+bool ffmpeg_is_interlaced(const AVFrame *frame);
+// In ticks of its stream; 0 if it is not known.
+int64_t ffmpeg_duration_of(const AVFrame *frame);
+// The nine numbers that say how to turn a stream's pictures, or NULL.
+const void *ffmpeg_display_matrix(const AVStream *stream);

@@ -1,7 +1,9 @@
 // The cache's layout, under models--<owner>--<name>/:
-//     blobs/<hash>                a file's bytes, named by SHA-256, or by git's SHA-1 if it is
-//     small snapshots/<commit>/<file>   a link to a blob refs/<branch>               the commit
-//     that the branch pointed to
+//
+//     blobs/<hash>                a file's bytes, named by SHA-256, or if small by git's SHA-1
+//     snapshots/<commit>/<file>   a link to a blob
+//     refs/<branch>               the commit that the branch pointed to
+//
 // A blob gets its name only once its hash is right, and the link comes after that. So whatever can
 // be reached through a snapshot is whole, and start-up need not hash it again.
 #include "proto/hub.h"
@@ -76,6 +78,7 @@ static const char *variable(const char *name) {
 
 static bool find_cache(char cache[static PATH_MAX], struct status *status) {
     static const char *const places[][2] = {{"HF_HUB_CACHE", ""},
+                                            {"HUGGINGFACE_HUB_CACHE", ""},
                                             {"HF_HOME", "/hub"},
                                             {"XDG_CACHE_HOME", "/huggingface/hub"},
                                             {"HOME", "/.cache/huggingface/hub"}};

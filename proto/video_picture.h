@@ -5,18 +5,25 @@
 
 #include "proto/image.h"
 
+// All that a conversion depends on.
+struct picture_kind {
+    int width, height, format, colorspace, range, transfer;
+};
+
 // Keeps the conversion's tables from frame to frame. A zeroed one is ready.
 struct video_converter {
+    struct picture_kind kind; // what the rest was made for
     struct SwsContext *scaler;
-    AVFrame *rgb;                  // has the size that `scaler` was made for
-    int format, colorspace, range; // and these are the rest of what it was made for
+    struct tone_map *tone_map; // NULL unless it is HDR
+    AVFrame *rgb;
 };
 
 void video_converter_fini(struct video_converter *converter);
 
-// The frame's display matrix, if it has one, counts as the nearest quarter turn or mirror image.
-bool video_converter_run(struct video_converter *converter, const AVFrame *frame,
-                         struct image *image, struct status *status);
+// HDR is tone-mapped, and an interlaced frame is mended, partly in place. The frame's display
+// matrix, if it has one, counts as the nearest quarter turn or mirror image.
+bool video_converter_run(struct video_converter *converter, AVFrame *frame, struct image *image,
+                         struct status *status);
 
 // Whether its display matrix swaps width and height.
 bool video_frame_is_transposed(const AVFrame *frame);

@@ -12,7 +12,7 @@
 #include "proto/video_link.h"
 #include "proto/video_picture.h"
 
-enum { MAX_DECODER_THREADS = 8 };
+enum { MAX_DECODER_THREADS = 8, SPARE_PIXELS = 1 << 24, MATRIX_BYTES = 9 * sizeof(int32_t) };
 
 struct video_reader {
     const char *path;
@@ -26,8 +26,10 @@ struct video_reader {
     struct video_converter converter;
 
     int64_t packet_count, frame_count;
-    double time_ms, duration_ms; // of the last frame
-    double origin_ms;            // the file's clock at our time 0
+    double time_ms, duration_ms;  // of the last frame
+    double origin_ms;             // the file's clock at our time 0
+    uint8_t matrix[MATRIX_BYTES]; // the display matrix in force, if `has_matrix`
+    bool has_matrix;
 
     bool starts_mid_stream;  // its first packet is no key frame, as in a recorded broadcast
     bool damaged, cut_short; // what will be reported at the end
@@ -35,6 +37,58 @@ struct video_reader {
     int read_error;
     struct video_link link; // zeroed for a file
 };
+
+// FFmpeg also counts an album's cover as video, and a text file, which it draws as a terminal.
+static bool is_footage(const AVStream *stream) {
+    enum AVCodecID codec = stream->codecpar->codec_id;
+    return stream->codecpar->codec_type == AVMEDIA_TYPE_VIDEO &&
+           !(stream->disposition & AV_DISPOSITION_ATTACHED_PIC) && codec != AV_CODEC_ID_ANSI &&
+           codec != AV_CODEC_ID_BINTEXT;
+}
+
+static int64_t pixels_of(const AVStream *stream) {
+    return (int64_t)stream->codecpar->width * stream->codecpar->height;
+}
+
+static bool check_size(const struct video_reader *reader, int width, int height,
+                       struct status *status) {
+    return (int64_t)width * height <= reader->limits.max_pixels ||
+           FAIL(status, STATUS_TOO_LARGE,
+                "%s: its frames are %dx%d, and the limit is %" PRId64 " pixels", reader->path,
+                width, height, reader->limits.max_pixels);
+}
+
+static bool check_streams(const struct video_reader *reader, struct status *status) {
+    for (unsigned i = 0; i < reader->demuxer->nb_streams; i++) {
+        const AVStream *stream = reader->demuxer->streams[i];
+        if (is_footage(stream) &&
+            !check_size(reader, stream->codecpar->width, stream->codecpar->height, status))
+            return false;
+    }
+    return true;
+}
+
+// Decoders count their padding too, and some do not tell the size that they refuse. So this only
+// guards memory, and check_size draws the line.
+static int64_t max_padded_pixels(const struct video_reader *reader) {
+    return MIN(reader->limits.max_pixels + SPARE_PIXELS, INT_MAX);
+}
+
+// FFmpeg decodes a few frames to learn about the streams, with decoders of its own.
+static int probe_streams(struct video_reader *reader) {
+    reader->watch.complained = false; // a flaw in a header that could be read costs no frame
+    unsigned count = reader->demuxer->nb_streams;
+    AVDictionary **options = calloc(count + 1, sizeof(void *));
+    int result = options ? 0 : AVERROR(ENOMEM);
+    for (unsigned i = 0; result >= 0 && i < count; i++)
+        result = av_dict_set_int(&options[i], "max_pixels", max_padded_pixels(reader), 0);
+    if (result >= 0)
+        result = avformat_find_stream_info(reader->demuxer, options);
+    for (unsigned i = 0; options && i < count; i++)
+        av_dict_free(&options[i]);
+    free(options);
+    return result;
+}
 
 static int open_path(struct video_reader *reader) {
     char *url = ffmpeg_file_url(reader->path);
@@ -51,10 +105,9 @@ static int open_path(struct video_reader *reader) {
 }
 
 static bool connect_demuxer(struct video_reader *reader, struct status *status) {
-    if (!video_link_open(&reader->link, &reader->demuxer, status))
+    if (!video_link_open(&reader->link, &reader->demuxer, status) || !check_streams(reader, status))
         return false;
-    reader->watch.complained = false;
-    int result = avformat_find_stream_info(reader->demuxer, NULL);
+    int result = probe_streams(reader);
     return (result >= 0 && !reader->link.timed_out) ||
            video_link_fail(&reader->link, result, status);
 }
@@ -70,26 +123,14 @@ static bool open_demuxer(struct video_reader *reader, int file, struct status *s
 
     int result =
         file >= 0 ? avformat_open_input(&reader->demuxer, NULL, NULL, NULL) : open_path(reader);
-    if (result >= 0) {
-        reader->watch.complained = false; // a flaw in a header that could be read costs no frame
-        result = avformat_find_stream_info(reader->demuxer, NULL);
-    }
+    if (result >= 0 && !check_streams(reader, status))
+        return false;
+    if (result >= 0)
+        result = probe_streams(reader);
     if (result == AVERROR_INVALIDDATA || result == AVERROR_EOF || result == AVERROR(EINVAL))
         return FAIL(status, STATUS_INVALID, "%s: not a video, or too damaged or incomplete to open",
                     reader->path);
     return ffmpeg_check(result, reader->path, status);
-}
-
-// FFmpeg also counts an album's cover as video, and a text file, which it draws as a terminal.
-static bool is_footage(const AVStream *stream) {
-    enum AVCodecID codec = stream->codecpar->codec_id;
-    return stream->codecpar->codec_type == AVMEDIA_TYPE_VIDEO &&
-           !(stream->disposition & AV_DISPOSITION_ATTACHED_PIC) && codec != AV_CODEC_ID_ANSI &&
-           codec != AV_CODEC_ID_BINTEXT;
-}
-
-static int64_t pixels_of(const AVStream *stream) {
-    return (int64_t)stream->codecpar->width * stream->codecpar->height;
 }
 
 // Takes the largest picture, since some cameras put a preview beside it.
@@ -104,13 +145,7 @@ static bool choose_stream(struct video_reader *reader, struct status *status) {
     if (!reader->stream)
         return FAIL(status, STATUS_UNSUPPORTED, "%s: holds no video", reader->path);
     reader->stream->discard = AVDISCARD_DEFAULT;
-
-    const AVCodecParameters *parameters = reader->stream->codecpar;
-    if (pixels_of(reader->stream) > reader->limits.max_pixels)
-        return FAIL(status, STATUS_TOO_LARGE,
-                    "%s: its frames are %dx%d, and the limit is %" PRId64 " pixels", reader->path,
-                    parameters->width, parameters->height, reader->limits.max_pixels);
-    return true;
+    return check_streams(reader, status);
 }
 
 static bool open_decoder(struct video_reader *reader, struct status *status) {
@@ -128,7 +163,7 @@ static bool open_decoder(struct video_reader *reader, struct status *status) {
 
     reader->decoder->pkt_timebase = reader->stream->time_base;
     reader->decoder->thread_count = CLAMP(reader->limits.threads, 1, MAX_DECODER_THREADS);
-    reader->decoder->max_pixels = reader->limits.max_pixels;
+    reader->decoder->max_pixels = max_padded_pixels(reader);
     return ffmpeg_check(avcodec_open2(reader->decoder, codec, NULL), reader->path, status);
 }
 
@@ -205,6 +240,14 @@ static bool index_outruns_file(const struct video_reader *reader) {
     return last && size > 0 && last->pos > size - last->size;
 }
 
+// An AVI loses its index with its end. Its demuxer then shortens the duration, which is otherwise
+// the count of frames. One that was written to a pipe states a huge count.
+static bool avi_is_cut(const struct video_reader *reader) {
+    const AVStream *stream = reader->stream;
+    return strcmp(reader->demuxer->iformat->name, "avi") == 0 && stream->nb_frames < 1 << 30 &&
+           stream->duration >= 0 && stream->duration < stream->nb_frames;
+}
+
 // Packets before a recording's first key frame refer to pictures that it never held.
 static void note_decoder_error(struct video_reader *reader) {
     if (!reader->starts_mid_stream || reader->frame_count > 0)
@@ -226,7 +269,7 @@ static void feed_decoder(struct video_reader *reader) {
         result = AVERROR_EOF;
 
     if (result < 0) {
-        reader->cut_short = !is_live(reader) && index_outruns_file(reader);
+        reader->cut_short = !is_live(reader) && (index_outruns_file(reader) || avi_is_cut(reader));
         reader->read_error = result == AVERROR_EOF ? 0 : result;
         packet = NULL;
     } else {
@@ -243,9 +286,10 @@ static void feed_decoder(struct video_reader *reader) {
         note_decoder_error(reader);
 }
 
-// Is false when the decoder has no more frames.
+// Is false when the decoder has no more frames, or has met one that is too large.
 static bool decode(struct video_reader *reader) {
-    for (;;) {
+    for (struct status ignored;
+         check_size(reader, reader->decoder->width, reader->decoder->height, &ignored);) {
         int result = avcodec_receive_frame(reader->decoder, reader->decoded);
         if (result == AVERROR_EOF)
             return false;
@@ -258,6 +302,7 @@ static bool decode(struct video_reader *reader) {
         if (result >= 0)
             return true;
     }
+    return false;
 }
 
 // Where the file's clock is missing or steps back, as it does where recordings were joined, the
@@ -276,24 +321,28 @@ static void advance_clock(struct video_reader *reader) {
         else
             reader->origin_ms = stamp_ms - time_ms;
     }
+    int64_t ticks = ffmpeg_duration_of(decoded);
     reader->time_ms = time_ms;
-    reader->duration_ms = decoded->pkt_duration > 0 ? (double)decoded->pkt_duration * tick_ms
-                                                    : 1e3 / frame_rate(reader);
+    reader->duration_ms = ticks > 0 ? (double)ticks * tick_ms : 1e3 / frame_rate(reader);
 }
 
-// A frame with no display matrix of its own takes the stream's.
-static bool inherit_matrix(const struct video_reader *reader, struct status *status) {
-    size_t size = 0;
-    const uint8_t *matrix =
-        av_stream_get_side_data(reader->stream, AV_PKT_DATA_DISPLAYMATRIX, &size);
-    if (!matrix || av_frame_get_side_data(reader->decoded, AV_FRAME_DATA_DISPLAYMATRIX))
+// H.264 and H.265 may state a display matrix in one frame, for all up to the next key frame. That
+// one otherwise takes the stream's.
+static bool inherit_matrix(struct video_reader *reader, struct status *status) {
+    AVFrame *frame = reader->decoded;
+    AVFrameSideData *own = av_frame_get_side_data(frame, AV_FRAME_DATA_DISPLAYMATRIX);
+    if (own || reader->frame_count == 0 || ffmpeg_is_key_frame(frame)) {
+        const void *matrix = own ? own->data : ffmpeg_display_matrix(reader->stream);
+        reader->has_matrix = matrix != NULL;
+        if (matrix)
+            memcpy(reader->matrix, matrix, MATRIX_BYTES);
+    }
+    if (own || !reader->has_matrix)
         return true;
-    AVFrameSideData *own =
-        av_frame_new_side_data(reader->decoded, AV_FRAME_DATA_DISPLAYMATRIX, size);
-    if (!own)
-        return FAIL_MEMORY(status);
-    memcpy(own->data, matrix, size);
-    return true;
+    own = av_frame_new_side_data(frame, AV_FRAME_DATA_DISPLAYMATRIX, MATRIX_BYTES);
+    if (own)
+        memcpy(own->data, reader->matrix, MATRIX_BYTES);
+    return own || FAIL_MEMORY(status);
 }
 
 static double pixel_aspect(const struct video_reader *reader) {
@@ -310,7 +359,10 @@ static bool report_end(const struct video_reader *reader, struct status *status)
         return video_link_fail(&reader->link, reader->read_error ? reader->read_error : AVERROR_EOF,
                                status);
     if (reader->frame_count == 0)
-        return FAIL(status, STATUS_INVALID, "%s: no frame could be read", reader->path);
+        return FAIL(status, STATUS_INVALID, "%s: no frame could be read; it is damaged%s",
+                    reader->path,
+                    reader->decoder->width > 0 ? " or cut short"
+                                               : ", cut short, or past the limit on pixels");
     if (reader->watch.part_missing)
         return FAIL(status, STATUS_INVALID,
                     "%s: a part that it names is missing or is not a local file", reader->path);
@@ -325,7 +377,10 @@ static bool report_end(const struct video_reader *reader, struct status *status)
 
 // Leaves the picture in reader->decoded.
 static bool step(struct video_reader *reader, struct video_frame *frame, struct status *status) {
-    if (!decode(reader))
+    bool has_frame = decode(reader);
+    if (!check_size(reader, reader->decoder->width, reader->decoder->height, status))
+        return false;
+    if (!has_frame)
         return report_end(reader, status);
     if (!inherit_matrix(reader, status))
         return false;

@@ -62,11 +62,14 @@ def probe(path: Path, entries: str) -> Any:
 
 def decode(path: Path) -> Pixels:
     """Every frame, as frames x height x width x 3."""
-    stream = probe(path, "stream=width,height")["streams"][0]
     exact = ("-vsync", "passthrough", "-sws_flags", "accurate_rnd+full_chroma_int")
     ticks = ("-enc_time_base", "1:90000")
-    data = ffmpeg("-i", f"file:{path}", *exact, *ticks, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
-    return np.frombuffer(data, np.uint8).reshape(-1, stream["height"], stream["width"], 3)
+    files = ("-f", "image2pipe", "-c:v", "ppm", "-pix_fmt", "rgb24")  # each states its size
+    data = ffmpeg("-i", f"file:{path}", *exact, *ticks, *files, "-")
+    width, height = map(int, data.split(maxsplit=3)[1:3])
+    head = len(f"P6 {width} {height} 255 ")
+    frames = np.frombuffer(data, np.uint8).reshape(-1, head + height * width * 3)
+    return frames[:, head:].reshape(-1, height, width, 3)
 
 
 def parse_lines(text: str) -> list[Result]:

@@ -38,6 +38,7 @@ class Hub:
     files: dict[str, bytes] = field(default_factory=FILES.copy)
     hashes: dict[str, str] = field(default_factory=HASHES.copy)
     ranges: bool = True
+    failure: int = 0  # the status of every answer, if it is set
     cuts: list[int] = field(default_factory=list)  # bytes after which the next downloads break
     flowing: threading.Event = field(default_factory=threading.Event)  # clear it to stall the CDN
     requests: list[Request] = field(default_factory=list)
@@ -79,6 +80,8 @@ def handler_for(hub: Hub) -> type[BaseHTTPRequestHandler]:
             path = urlsplit(self.path).path
             parts = [unquote(part) for part in path.split("/")[1:]]
             name = parts[-1]
+            if hub.failure:
+                return self.answer(hub.failure, {})
             if parts[0] == "cdn":
                 return self.send_weights() if self.command == "GET" else self.answer(403, {})
             if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":

@@ -153,6 +153,7 @@ def test_no_results_score_zero(visd: Program, tmp_path: Path) -> None:
         ("annotations", {"image_id": 9}, "annotations[1]: the set has no image with the id 9"),
         ("annotations", {"category_id": 2}, "annotations[1]: the set has no category"),
         ("annotations", {"iscrowd": "1"}, 'annotations[1]: "iscrowd" must be'),
+        ("annotations", {"area": "256"}, 'annotations[1]: "area" must be'),
         ("annotations", {"segmentation": []}, "a box alone is not a mask"),
         ("annotations", {"segmentation": [1, 2, 3, 4, 5, 6]}, "polygons must have the form"),
         ("annotations", {"segmentation": [[0, 0, 9, 9, 0, 9], [1]]}, "polygons must have the form"),

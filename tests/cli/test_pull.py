@@ -92,7 +92,8 @@ def test_a_cached_model_needs_no_network(online: Program, hub: Hub, revision: st
         ({"HF_HOME": ""}, ".cache/huggingface/hub"),
         ({"HF_HOME": "", "XDG_CACHE_HOME": "~/x"}, "x/huggingface/hub"),
         ({"HF_HOME": "~/a b", "XDG_CACHE_HOME": "~/x"}, "a b/hub"),
-        ({"HF_HUB_CACHE": "~/models"}, "models"),
+        ({"HF_HUB_CACHE": "~/models", "HUGGINGFACE_HUB_CACHE": "~/old"}, "models"),
+        ({"HUGGINGFACE_HUB_CACHE": "~/old"}, "old"),
     ],
 )
 def test_variables_place_the_cache(online: Program, env: dict[str, str], place: str) -> None:
@@ -164,6 +165,16 @@ def test_the_token_goes_to_the_hub_alone(online: Program, hub: Hub) -> None:
     assert [SECRET in str(request) for request in to_cdn] == [False]
 
 
+def test_an_endpoint_without_a_scheme_is_https(online: Program, hub: Hub) -> None:
+    refusal(online, HF_ENDPOINT=hub.url.removeprefix("http://"), HF_TOKEN=SECRET)
+    assert hub.requests == []
+
+
+def test_a_redirect_stays_with_http(online: Program, hub: Hub) -> None:
+    hub.cdn_url = hub.cdn_url.replace("http", "ftp")
+    assert 'Protocol "ftp"' in refusal(online)
+
+
 def test_a_token_cannot_add_a_header(online: Program, hub: Hub) -> None:
     message = refusal(online, HF_TOKEN=f"{SECRET}\r\nX-Other: 1")
     assert "HF_TOKEN" in message
@@ -217,6 +228,9 @@ def test_a_hub_out_of_reach_is_named(online: Program, hub: Hub, cache: Path) -> 
         )
     assert "Failed to connect" in message
     assert SECRET not in message
+    hub.failure = 429
+    assert "limiting requests (429); try again" in refusal(online)
+    hub.failure = 0
     hub.hashes["config.json"] = "../../elsewhere"
     assert "check HF_ENDPOINT" in refusal(online)
     assert not cache.exists()

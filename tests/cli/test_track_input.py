@@ -65,16 +65,20 @@ def test_a_name_is_only_a_name(blobs: Program, tmp_path: Path, name: str) -> Non
     assert len(decode(tmp_path / "out:%d.mp4")) == 1
 
 
+@pytest.fixture(scope="module")
+def unturned(tmp_path_factory: pytest.TempPathFactory) -> bytes:
+    return encode(tmp_path_factory.mktemp("clip") / "a.mp4", walk(2)).read_bytes()
+
+
 @pytest.mark.parametrize(
     "matrix",
     [(x, 0, 0, y) for x in (1, -1) for y in (1, -1)]
     + [(0, x, y, 0) for x in (1, -1) for y in (1, -1)],
 )
 def test_frames_are_turned_as_ffmpeg_turns_them(
-    blobs: Program, tmp_path: Path, matrix: tuple[int, ...]
+    blobs: Program, tmp_path: Path, unturned: bytes, matrix: tuple[int, ...]
 ) -> None:
-    path = encode(tmp_path / "phone.mp4", walk(2))
-    data = bytearray(path.read_bytes())
+    path, data = tmp_path / "phone.mp4", bytearray(unturned)
     a, b, c, d = (value << 16 for value in matrix)
     struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, a, b, 0, c, d)
     path.write_bytes(data)
@@ -118,6 +122,40 @@ def test_colours_survive(
     path = encode(tmp_path / "a.mkv", [frame], *convert, *tags, "-c:v", "ffv1")
     track(blobs, path, "--set", "classes=dog", "--overlay", tmp_path / "b.mp4")
     assert is_near(decode(tmp_path / "b.mp4")[0, 48, (20, 100)], frame[48, (20, 100)], 5)
+
+
+@pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
+def test_hdr_gets_ordinary_colours(blobs: Program, tmp_path: Path, transfer: str) -> None:
+    """zimg takes the colours to HDR, with white at 203 cd/m2."""
+    colours = [(60, 170, 90), (200, 70, 120), (128, 128, 128), (255, 255, 255)]
+    frame = picture(*((colour, (32 * i, 0, 32, 96)) for i, colour in enumerate(colours)))
+    hdr = f"t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203:agamma=0"
+    convert = ("-vf", f"format=gbrp,zscale=tin=bt709:pin=bt709:{hdr},format=yuv420p10le")
+    tags = ("-color_trc", transfer, "-color_primaries", "bt2020", "-colorspace", "bt2020nc")
+    path = encode(tmp_path / "a.mkv", [frame], *convert, *tags, "-c:v", "ffv1")
+    track(blobs, path, "--set", "classes=dog", "--overlay", tmp_path / "b.mp4")
+    shown = decode(tmp_path / "b.mp4")[0, 48, 16::32]
+    assert is_near(shown, [*colours[:3], (241, 241, 241)], 8), "white leaves room for highlights"
+
+
+def test_interlacing_does_not_widen_what_moves(blobs: Program, tmp_path: Path) -> None:
+    weave = ("-vf", "tinterlace=interleave_top,scale=interl=1", "-flags", "+ildct")
+    path = encode(tmp_path / "a.ts", walk(16)[::4], *weave, *H264, "-qp", 1)
+    assert is_near(boxes_of(track(blobs, path)), [walker_box(0), walker_box(8)], 1)
+
+
+def test_a_turn_in_the_stream_lasts_beyond_its_frame(blobs: Program, tmp_path: Path) -> None:
+    turn = ("-bsf:v", "h264_metadata=display_orientation=insert:rotate=90")
+    results = track(blobs, encode(tmp_path / "a.ts", walk(3), *H264, *turn))
+    assert [(r["width"], r["height"]) for r in results] == [(HEIGHT, WIDTH)] * 3
+
+
+def test_an_edit_list_hides_what_was_trimmed(blobs: Program, tmp_path: Path) -> None:
+    trimmed = tmp_path / "trimmed.mov"
+    ffmpeg("-ss", 0.3, "-i", encode(tmp_path / "a.mov", walk(6)), "-c", "copy", trimmed)
+    results = track(blobs, trimmed)
+    assert boxes_of(results) == [walker_box(i) for i in (3, 4, 5)]
+    assert [r["time_ms"] for r in results] == [0, 100, 200]
 
 
 def test_joined_recordings_change_size_and_keep_time(blobs: Program, tmp_path: Path) -> None:
@@ -173,6 +211,15 @@ def test_a_file_cut_short_gives_its_frames_and_fails(
     assert len(decode(tmp_path / "overlay.mp4")) == len(results)
 
 
+def test_an_avi_cut_between_frames_fails(blobs: Program, tmp_path: Path) -> None:
+    path = encode(tmp_path / "a.avi", walk(4), "-c:v", "rawvideo", "-pix_fmt", "bgr24")
+    data = path.read_bytes()
+    path.write_bytes(data[: data.rindex(b"00dc", 0, data.index(b"idx1"))])
+    assert "cut short; 3 frames" in blobs.run("track", path, status=1).stderr
+    path.write_bytes(ffmpeg("-i", path, "-c", "copy", "-f", "avi", "-"))
+    assert len(track(blobs, path)) == 3, "one from a pipe states no true length"
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_reading_goes_on_past_damage(blobs: Program, tmp_path: Path, threads: int) -> None:
     path = encode(tmp_path / "a.mp4", walk(20), "-g", 5)
@@ -223,9 +270,12 @@ def test_what_is_no_video_gets_one_line_that_names_it(
 
 
 def test_frames_have_a_size_limit(blobs: Program, tmp_path: Path) -> None:
-    path = encode(tmp_path / "a.mp4", walk(1))
-    assert len(track(blobs, path, "--max-pixels", WIDTH * HEIGHT)) == 1
-    assert "128x96" in blobs.run("track", path, "--max-pixels", WIDTH * HEIGHT - 1, status=1).stderr
+    """Decoders pad frames of this size."""
+    path = encode(tmp_path / "a.h264", [picture(width=72, height=50)] * 4, *H264, "-bf", 0)
+    assert len(track(blobs, path, "--max-pixels", 3600)) == 4
+    assert "are 72x50" in blobs.run("track", path, "--max-pixels", 3599, status=1).stderr
+    path.write_bytes(path.read_bytes() + encode(tmp_path / "b.h264", walk(1), *H264).read_bytes())
+    assert "are 128x96" in blobs.run("track", path, "--max-pixels", 3600, status=1).stderr
 
 
 def test_a_playlist_reads_files_but_not_the_network(blobs: Program, tmp_path: Path) -> None:

@@ -89,7 +89,7 @@ def test_results_are_those_of_visd_track(blobs: Program, clip: Path) -> None:
 
 
 def test_a_container_is_known_by_its_bytes(blobs: Program, tmp_path: Path) -> None:
-    codecs = dict.fromkeys(("mkv", "ts", "avi", "flv", "h264"), "libx264")
+    codecs = dict.fromkeys(("mkv", "ts", "avi", "flv", "nut", "h264"), "libx264")
     with serve(blobs) as daemon:
         daemon.create("door")
         for kind, codec in {**codecs, "gif": "gif", "mjpeg": "mjpeg"}.items():
