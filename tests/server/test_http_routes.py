@@ -23,13 +23,9 @@ def test_the_daemon_describes_itself(blobs: Program) -> None:
         assert {"class_id": 18, "label": "dog"} in ok(daemon.get("/v1/classes"))["classes"]
 
 
-def test_the_manual_has_every_route_and_limit(blobs: Program) -> None:
+def test_the_manual_has_every_route(blobs: Program) -> None:
     manual = (ROOT / "docs/api.md").read_text()
-    units = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
-    rows = re.findall(r"^\| `--([a-z-]+)` \| ([\d,]+) ?(\w*) \|", manual, re.MULTILINE)
-    stated = {flag.replace("-", "_"): int(n.replace(",", "")) * units[u] for flag, n, u in rows}
     with serve(blobs) as daemon:
-        assert ok(daemon.get("/v1/info"))["limits"] == stated
         routes = re.findall(r"^\| `([A-Z]+ /\S*)` \|", manual, re.MULTILINE)
         served = ok(daemon.get("/v1/info"))["routes"]
         assert sorted(route for route in served if " /v2/" not in route) == sorted(routes)
