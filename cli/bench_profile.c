@@ -51,26 +51,6 @@ static const char *name_type(enum type type) {
 }
 
 static json_t *name_kind(const struct kind *kind) {
-    static const char *const names[OP_COUNT] = {
-        [OP_PIXELS] = "pixels",
-        [OP_COPY] = "copy",
-        [OP_BROADCAST] = "broadcast",
-        [OP_ADD] = "add",
-        [OP_MULTIPLY] = "multiply",
-        [OP_RELU] = "relu",
-        [OP_SIGMOID] = "sigmoid",
-        [OP_LAYER_NORM] = "layer norm",
-        [OP_MAX_POOL] = "max pool",
-        [OP_RESAMPLE] = "resample",
-        [OP_GELU] = "gelu",
-        [OP_GROUP_NORM] = "group norm",
-        [OP_GATHER] = "gather",
-        [OP_PRODUCT] = "product",
-        [OP_MASK_BIAS] = "mask bias",
-        [OP_WINDOW_ATTENTION] = "window attention",
-        [OP_DEFORMABLE_ATTENTION] = "deformable attention",
-        [OP_CONCAT] = "concat",
-    };
     char what[64];
     if (kind->op == OP_CONV)
         snprintf(what, sizeof what, "conv %dx%d/%d of %d", kind->size, kind->size, kind->stride,
@@ -78,7 +58,7 @@ static json_t *name_kind(const struct kind *kind) {
     else if (kind->op == OP_ATTENTION)
         snprintf(what, sizeof what, "attention over %d", kind->depth);
     else
-        snprintf(what, sizeof what, "%s", names[kind->op] ? names[kind->op] : "other");
+        snprintf(what, sizeof what, "%s", op_name(kind->op));
     struct shape shape = kind->shape;
     return json_sprintf("%s %s -> %dx%dx%d", name_type(kind->type), what, shape.width,
                         shape.batch * shape.height, shape.channels);

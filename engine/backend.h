@@ -49,6 +49,8 @@ struct backend {
     // Returns when all are done. It may change their order.
     void (*run)(struct backend *backend, struct run *runs, int count);
 
+    // Frees the memory in which runs work, which the next one takes anew. NULL where that is kept.
+    void (*shrink)(struct backend *backend);
     // Sets batch_size, and frees the memory that went with the old one. NULL where that is fixed.
     void (*resize)(struct backend *backend, int batch_size);
 };

@@ -11,7 +11,13 @@
 #include "engine/runner.h"
 #include "engine/self_check.h"
 
-enum { MAX_RUNNERS = 16, USUAL_WIDTH = 864, USUAL_HEIGHT = 480 };
+enum {
+    MAX_RUNNERS = 16,
+    MAX_PLAN_BYTES = 64 << 20, // of all runners together, unless there is only one
+    LARGE_PIXELS = 1 << 20,    // a frame with more has the CPU's working memory to itself
+    USUAL_WIDTH = 864,
+    USUAL_HEIGHT = 480,
+};
 
 struct engine {
     struct engine_info info;
@@ -20,7 +26,7 @@ struct engine {
     struct status fault;
     struct model model;
     struct backend *backend;
-    struct runner runners[MAX_RUNNERS]; // the last used first
+    struct runner runners[MAX_RUNNERS + 1]; // the last used first
     int runner_count;
     struct rack *racks; // info.batch_size of them
 };
@@ -30,33 +36,53 @@ static void clear_racks(struct engine *engine) {
         rack_fini(&engine->racks[i], engine->backend);
 }
 
+static bool is_large(int width, int height) {
+    return width * height > LARGE_PIXELS;
+}
+
+static void free_working_memory(struct engine *engine) {
+    clear_racks(engine);
+    if (engine->backend->shrink)
+        engine->backend->shrink(engine->backend);
+    malloc_trim(0);
+}
+
+// Drops the runners that no longer fit. That comes second, since they may hold the only packed copy
+// of weights that the new plans need.
+static void tidy_after_planning(struct engine *engine) {
+    int kept = 1;
+    size_t bytes = engine->runners[0].plan_bytes;
+    while (kept < MIN(engine->runner_count, MAX_RUNNERS) &&
+           (bytes += engine->runners[kept].plan_bytes) <= MAX_PLAN_BYTES)
+        kept++;
+    while (engine->runner_count > kept)
+        runner_fini(&engine->runners[--engine->runner_count]);
+    tensors_release_pages(&engine->model.base); // the packed copies serve from here on
+    malloc_trim(0);
+}
+
 // The result holds until the next call.
 static struct runner *runner_for(struct engine *engine, int width, int height,
                                  struct status *status) {
-    struct runner *cache = engine->runners, wanted;
+    struct runner *cache = engine->runners;
     int place = 0;
     while (place < engine->runner_count &&
            (cache[place].width != width || cache[place].height != height))
         place++;
-
-    if (place < engine->runner_count) {
-        wanted = cache[place];
-    } else {
-        if (!runner_init(&wanted, engine->backend, &engine->model, width, height,
-                         engine->info.threads, status)) {
-            runner_fini(&wanted);
-            return NULL;
-        }
-        if (place == MAX_RUNNERS) {
-            runner_fini(&cache[--place]);
-            clear_racks(engine); // they may have grown for the one that left
-        }
-        engine->runner_count = place + 1;
-        tensors_release_pages(&engine->model.base); // the packed copies serve from here on
-        malloc_trim(0);
+    bool is_new = place == engine->runner_count;
+    if (is_new || (place > 0 && (is_large(width, height) || is_large(cache->width, cache->height))))
+        free_working_memory(engine);
+    if (is_new && !runner_init(&cache[place], engine->backend, &engine->model, width, height,
+                               engine->info.threads, status)) {
+        runner_fini(&cache[place]);
+        return NULL;
     }
+    engine->runner_count += is_new;
+    struct runner wanted = cache[place];
     memmove(cache + 1, cache, place * sizeof *cache);
     cache[0] = wanted;
+    if (is_new)
+        tidy_after_planning(engine);
     return cache;
 }
 
@@ -144,6 +170,9 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
     struct teachable *teachable = &model->teachable;
     if (!teachable_init(teachable, &model->adapter, model->classes, model->class_count, status))
         return FAIL_AT(status, "%s", model->adapter_file);
+    if (teachable->added_count > 0 && !model_is_teachable(model))
+        return FAIL(status, STATUS_INVALID,
+                    "%s has added classes, but not the parts that find them", model->adapter_file);
 
     char adapter_hash[TENSORS_HASH_SIZE];
     engine->name = strdup(config->model_name);
@@ -164,7 +193,8 @@ static bool load(struct engine *engine, const struct engine_config *config, stru
 
     // The runner checks every tensor, packs the weights, and spares 16:9 video a slow first frame.
     return choose_device(engine, config, status) &&
-           runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) != NULL;
+           runner_for(engine, USUAL_WIDTH, USUAL_HEIGHT, status) &&
+           runner_check(engine->runners, status);
 }
 
 struct engine *engine_create(const struct engine_config *config, struct status *status) {
@@ -191,7 +221,8 @@ const struct engine_info *engine_info(const struct engine *engine) {
 // ---- Running ----
 
 // Moves the jobs that are best run with the first to its side, and returns how many they all are.
-// A CPU gains only from a batch that keeps most of its threads busy.
+// A CPU gains only from a batch that keeps most of its threads busy, and a large frame does
+// that alone.
 static int gather_batch(const struct backend *backend, struct engine_job **jobs, int count) {
     const struct image *first = jobs[0]->image;
     int alike = 1;
@@ -202,7 +233,8 @@ static int gather_batch(const struct backend *backend, struct engine_job **jobs,
             jobs[alike++] = job;
         }
     }
-    return backend->stacks || 4 * alike >= 3 * backend->batch_size ? alike : 1;
+    bool gains = 4 * alike >= 3 * backend->batch_size && !is_large(first->width, first->height);
+    return backend->stacks || gains ? alike : 1;
 }
 
 static void run_batch(struct engine *engine, struct engine_job *const *jobs, int count) {
@@ -210,8 +242,12 @@ static void run_batch(struct engine *engine, struct engine_job *const *jobs, int
     const struct image *image = jobs[0]->image;
     struct runner *runner =
         engine->info.fault ? NULL : runner_for(engine, image->width, image->height, &failure);
-    if (runner)
+    if (runner) {
+        size_t planned = runner->plan_bytes;
         runner_run(runner, engine->racks, jobs, count);
+        if (runner->plan_bytes > planned)
+            tidy_after_planning(engine);
+    }
     for (int i = 0; i < count; i++) {
         if (!runner)
             jobs[i]->status = failure;

@@ -306,3 +306,24 @@ bool mask_render(const struct mask *mask, int width, int height, struct rle *rle
                  struct status *status) {
     return mask_render_disjoint(mask, 1, width, height, rle, status);
 }
+
+struct box mask_box(const struct mask *mask) {
+    int left = mask->width, top = mask->height, right = 0, bottom = 0;
+    for (int y = 0; y < mask->height; y++) {
+        for (int x = 0; x < mask->width; x++) {
+            if (mask->logits[y * mask->width + x] > 0) {
+                left = MIN(left, x);
+                top = MIN(top, y);
+                right = MAX(right, x + 1);
+                bottom = y + 1;
+            }
+        }
+    }
+    struct box window = mask->window;
+    float across = (window.right - window.left) / (float)mask->width;
+    float down = (window.bottom - window.top) / (float)mask->height;
+    return box_intersect(
+        (struct box){window.left + across * (float)left, window.top + down * (float)top,
+                     window.left + across * (float)right, window.top + down * (float)bottom},
+        (struct box){0, 0, 1, 1});
+}

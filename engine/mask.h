@@ -14,6 +14,9 @@ struct mask {
     const float *logits; // height x width, by rows; borrowed
 };
 
+// Around the cells that are above 0, in fractions of the frame and within it. It may be empty.
+struct box mask_box(const struct mask *mask);
+
 // Renders one mask for a frame of width x height pixels. It may come out empty.
 bool mask_render(const struct mask *mask, int width, int height, struct rle *rle,
                  struct status *status);

@@ -6,6 +6,6 @@
 
 // Like engine_run, but runs the engine only on the pictures that `folder` lacks for these heads and
 // this precision, and adds those. The folder is made if it is missing. A job with track queries,
-// or for unknown objects, always runs, and is not added.
+// or for unknown objects or taught classes, always runs, and is not added.
 void replay_run(const char *folder, struct engine *engine, struct engine_job *const *jobs,
                 int count);

@@ -8,7 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/vector.h"
+
 static_assert((int)PORT_COUNT <= GRAPH_MAX_PORTS, "a run has room for every port");
+
+enum { NODE_PLAN_BYTES = 2048 }; // on average, with the code that is compiled for it
 
 static int slots_of(int bucket) {
     return bucket > 0 ? 4 << bucket : 0;
@@ -26,9 +30,15 @@ static bool follows(const struct runner *runner, int track_count) {
     return track_count > 0 && runner->model->family->follow;
 }
 
-static struct routine *prepare(const struct runner *runner, struct graph *graph, int threads,
+static struct routine *prepare(struct runner *runner, struct graph *graph, int threads,
                                struct status *status) {
-    return runner->backend->prepare(runner->backend, graph, threads, status);
+    struct routine *routine = runner->backend->prepare(runner->backend, graph, threads, status);
+    if (!routine)
+        return NULL;
+    runner->plan_bytes += (size_t)graph->count * NODE_PLAN_BYTES;
+    for (int i = 0; i < graph->constants.count; i++)
+        runner->plan_bytes += graph->constants.items[i]->count * sizeof(float);
+    return routine;
 }
 
 static bool plan_decode(struct runner *runner, int track_count, struct status *status) {
@@ -72,6 +82,30 @@ bool runner_init(struct runner *runner, struct backend *backend, struct model *m
     return (runner->describe = prepare(runner, describe, 1, status)) != NULL;
 }
 
+// Takes over the graph.
+static bool is_sound(struct graph *graph, struct status *status) {
+    if (!graph)
+        return FAIL_MEMORY(status);
+    bool ok = !graph_failed(graph);
+    if (!ok)
+        *status = graph->status;
+    graph_destroy(graph);
+    return ok;
+}
+
+bool runner_check(const struct runner *runner, struct status *status) {
+    struct model *model = runner->model;
+    if (model->has_track_queries && model->family->follow &&
+        !is_sound(model_follow_graph(model, runner->encode->graph, runner->decode[0]->graph,
+                                     slots_of(1), NULL),
+                  status))
+        return false;
+    return !model->unknown_query ||
+           is_sound(model_encode_unknown_graph(model, ENGINE_SIDE_STEP, ENGINE_SIDE_STEP,
+                                               model_is_teachable(model)),
+                    status);
+}
+
 static void forget(const struct runner *runner, struct routine *routine) {
     if (routine)
         runner->backend->forget(runner->backend, routine);
@@ -92,9 +126,9 @@ struct frame {
     struct engine_job *job;
     void *ports[PORT_COUNT];
     struct routine *encode, *decode, *follow; // the last is NULL unless the tracks need it
-    float *tracks, *guides;                   // what the tracks' ports point into
-    struct detection *chosen;
-    int chosen_count;
+    float *guides;                            // what the tracks' ports point into
+    struct detection *detections, *chosen;
+    int detection_count, chosen_count;
     struct sought *sought; // the wanted ones of the adapter's classes and the job's
     int sought_count;
 
@@ -110,29 +144,13 @@ static bool is_well(const struct frame *frame) {
 static void frame_fini(struct frame *frame) {
     if (!is_well(frame))
         engine_job_fini(frame->job);
-    void *owned[] = {frame->tracks,    frame->guides,     frame->chosen,  frame->queries,
-                     frame->qualities, frame->embeddings, frame->windows, frame->sought};
+    void *owned[] = {frame->detections, frame->guides,     frame->chosen,  frame->queries,
+                     frame->qualities,  frame->embeddings, frame->windows, frame->sought};
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         free(owned[i]);
 }
 
 // ---- Detecting ----
-
-// Points the tracks' ports into one block, which the caller frees. NULL when out of memory.
-static float *lay_out_tracks(const struct model *model, const struct engine_job *job, int slots,
-                             void **ports) {
-    size_t width = model->config.width, rows = model->config.queries + slots;
-    float *blanks = calloc(rows + slots * width, sizeof(float));
-    if (!blanks)
-        return NULL;
-    float *queries = blanks + rows;
-    for (int i = 0; i < job->track_count; i++)
-        memcpy(queries + i * width, job->tracks[i].values, width * sizeof(float));
-    for (size_t row = model->config.queries + job->track_count; row < rows; row++)
-        blanks[row] = ATTENTION_BLOCKED;
-    ports[PORT_TRACKS] = queries;
-    return ports[PORT_BLANKS] = blanks;
-}
 
 static bool list_sought(struct frame *frame, const struct teachable *teachable) {
     struct engine_job *job = frame->job;
@@ -169,8 +187,8 @@ static bool frame_init(struct frame *frame, struct runner *runner, struct rack *
     frame->chosen = calloc(runner->model->config.queries + job->track_count + job->max_unknown +
                                TAUGHT_MAX_FOUND,
                            sizeof *frame->chosen);
-    frame->tracks = lay_out_tracks(runner->model, job, slots_of(bucket), frame->ports);
-    return ((frame->chosen && frame->tracks) || FAIL_MEMORY(&job->status)) &&
+    frame->detections = calloc(runner->model->config.queries, sizeof *frame->detections);
+    return ((frame->chosen && frame->detections) || FAIL_MEMORY(&job->status)) &&
            backend_place_outputs(runner->backend, steps, 2 + apart, rack, frame->ports,
                                  &job->status);
 }
@@ -181,31 +199,58 @@ static struct run run_of(struct frame *frame, struct routine *routine) {
     return run;
 }
 
-// A step readies a frame's ports, and returns the routine to run on them, or NULL for none.
-typedef struct routine *step(const struct model *model, struct frame *frame);
+static struct findings findings_of(struct frame *frame) {
+    return (struct findings){frame->job, frame->ports, frame->detections, frame->detection_count};
+}
 
-static struct routine *encode(const struct model *model, struct frame *frame) {
-    (void)model;
+// fp16 can overflow, and with bad weights so can any type. That must not pass for an empty frame,
+// nor get into a track.
+static bool check_numbers(const struct runner *runner, const struct frame *frame, const char *what,
+                          const float *values, size_t count) {
+    const char *on_gpu = runner->backend->precision;
+    return isfinite(vector_dot(values, values, count)) ||
+           FAIL(&frame->job->status, STATUS_DEVICE, "in %s, %s is not a number; %s",
+                on_gpu ? on_gpu : model_precision_name(runner->model), what,
+                on_gpu ? "try another --precision" : "the model's weights overflow");
+}
+
+// Returns the routine, which is the one that takes the tracks; or NULL after a failure.
+static struct routine *guide(const struct model *model, struct frame *frame,
+                             struct routine *routine) {
+    struct findings findings = findings_of(frame);
+    frame->guides = model->family->guide(model, routine->graph, &findings);
+    return frame->guides || FAIL_MEMORY(&frame->job->status) ? routine : NULL;
+}
+
+// A step readies a frame's ports, and returns the routine to run on them, or NULL for none.
+typedef struct routine *step(const struct runner *runner, struct frame *frame);
+
+static struct routine *encode(const struct runner *runner, struct frame *frame) {
+    (void)runner;
     return frame->encode;
 }
 
-static struct routine *decode(const struct model *model, struct frame *frame) {
-    (void)model;
-    return frame->decode;
+static struct routine *decode(const struct runner *runner, struct frame *frame) {
+    bool takes_tracks = frame->job->track_count > 0 && !frame->follow;
+    return takes_tracks ? guide(runner->model, frame, frame->decode) : frame->decode;
 }
 
-static struct routine *follow(const struct model *model, struct frame *frame) {
-    if (!frame->follow)
+static struct routine *detect_and_follow(const struct runner *runner, struct frame *frame) {
+    const struct model *model = runner->model;
+    size_t count = (size_t)model->config.queries * (model->config.labels + 1);
+    if (!check_numbers(runner, frame, "a class's score", frame->ports[PORT_CLASSES], count))
         return NULL;
-    frame->guides = model->family->guide(model, frame->follow->graph, frame->job, frame->ports);
-    return frame->guides || FAIL_MEMORY(&frame->job->status) ? frame->follow : NULL;
+    struct findings findings = findings_of(frame);
+    if (model->family->detect)
+        frame->detection_count = model->family->detect(model, &findings, frame->detections);
+    return frame->follow ? guide(model, frame, frame->follow) : NULL;
 }
 
 static void take_step(const struct runner *runner, step *step, struct frame *frames, int count) {
     struct routine *routines[count];
 #pragma omp parallel for if (count > 1) num_threads(runner->threads)
     for (int i = 0; i < count; i++)
-        routines[i] = is_well(&frames[i]) ? step(runner->model, &frames[i]) : NULL;
+        routines[i] = is_well(&frames[i]) ? step(runner, &frames[i]) : NULL;
     struct run runs[count];
     int run_count = 0;
     for (int i = 0; i < count; i++)
@@ -228,27 +273,15 @@ static const float *query_of(const struct model *model, void *const *ports, ptrd
     return rows + (own ? row - model->config.queries : row) * model->config.width;
 }
 
-// On a GPU, fp16 can overflow. That would pass for a frame with nothing in it.
-static bool check_numbers(const struct runner *runner, const struct frame *frame) {
-    const float *logits = frame->ports[PORT_CLASSES];
-    const char *precision = runner->backend->precision;
-    int count = runner->model->config.queries * (runner->model->config.labels + 1);
-    for (int i = 0; precision && i < count; i++)
-        if (!isfinite(logits[i]))
-            return FAIL(&frame->job->status, STATUS_DEVICE,
-                        "in %s, a class's score is not a number; try another --precision",
-                        precision);
-    return true;
-}
-
 // Chooses the queries that get a mask, and lines them up in whole groups.
 static bool choose(const struct runner *runner, struct frame *frame) {
     const struct model *model = runner->model;
     struct engine_job *job = frame->job;
-    int count = model->family->choose(model, job, frame->ports, frame->chosen);
+    struct findings findings = findings_of(frame);
+    int count = model->family->choose(model, &findings, frame->chosen);
     if (count >= 0 && needs_looks(frame)) {
-        int more = model->family->search(model, frame->encode->graph, job, frame->ports,
-                                         frame->sought, frame->sought_count, frame->chosen + count);
+        int more = model->family->search(model, frame->encode->graph, &findings, frame->sought,
+                                         frame->sought_count, frame->chosen + count);
         count = more < 0 ? -1 : count + more;
     }
     if (count < 0)
@@ -301,14 +334,6 @@ static void describe_all(const struct runner *runner, struct frame *frames, int 
     free(runs);
 }
 
-static void normalise(float *out, const float *vector, int count) {
-    float square = 0;
-    for (int i = 0; i < count; i++)
-        square += vector[i] * vector[i];
-    for (int i = 0; i < count; i++)
-        out[i] = vector[i] / (sqrtf(square) + 1e-12f);
-}
-
 static void make_instance(const struct runner *runner, const struct frame *frame, size_t i) {
     const struct model *model = runner->model;
     const struct detection *detection = &frame->chosen[i];
@@ -323,8 +348,9 @@ static void make_instance(const struct runner *runner, const struct frame *frame
         .mask = {detection->window, shape.width, shape.height, logits},
         .track = MAX(detection->query - model->config.queries + 1, detection->adopter)};
     memcpy(instance->query, frame->queries + i * width, width * sizeof(float));
-    normalise(instance->embedding, frame->embeddings + i * ENGINE_EMBEDDING_SIZE,
-              ENGINE_EMBEDDING_SIZE);
+    memcpy(instance->embedding, frame->embeddings + i * ENGINE_EMBEDDING_SIZE,
+           sizeof instance->embedding);
+    vector_normalise(instance->embedding, ENGINE_EMBEDDING_SIZE);
     model->family->finish(model, detection, frame->qualities[i], instance);
 }
 
@@ -357,16 +383,18 @@ void runner_run(struct runner *runner, struct rack *racks, struct engine_job *co
         frame_init(&frames[i], runner, &racks[i], jobs[i]);
     take_step(runner, encode, frames, count);
     take_step(runner, decode, frames, count);
-    take_step(runner, follow, frames, count);
+    take_step(runner, detect_and_follow, frames, count);
 
 #pragma omp parallel for if (count > 1) num_threads(runner->threads)
     for (int i = 0; i < count; i++)
-        if (is_well(&frames[i]) && check_numbers(runner, &frames[i]))
+        if (is_well(&frames[i]))
             choose(runner, &frames[i]);
     describe_all(runner, frames, count);
 #pragma omp parallel for if (count > 1) num_threads(runner->threads)
     for (int i = 0; i < count; i++) {
-        if (is_well(&frames[i]))
+        size_t values = (size_t)frames[i].chosen_count * ENGINE_EMBEDDING_SIZE;
+        if (is_well(&frames[i]) &&
+            check_numbers(runner, &frames[i], "an embedding", frames[i].embeddings, values))
             finish(runner, &frames[i]);
         frame_fini(&frames[i]);
     }

@@ -15,11 +15,14 @@ struct runner {
     struct routine *encode, *describe;
     struct routine *decode[RUNNER_BUCKETS]; // each planned when it is first needed
     struct routine *encode_unknown[2];      // and so are these: without looks, and with them
+    size_t plan_bytes; // about what all of them hold, besides the weights that they share
 };
 
 bool runner_init(struct runner *runner, struct backend *backend, struct model *model, int width,
                  int height, int threads, struct status *status);
 void runner_fini(struct runner *runner);
+// Finds a bad tensor in the graphs that are planned only when they are first needed.
+bool runner_check(const struct runner *runner, struct status *status);
 
 // Fills in the results of one job or more, which take a rack each.
 void runner_run(struct runner *runner, struct rack *racks, struct engine_job *const *jobs,

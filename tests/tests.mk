@@ -66,6 +66,11 @@ PROBES := $(BUILD)/raw-outputs $(BUILD)/stage-outputs $(BUILD)/batch-outputs
 $(PROBES): $(BUILD)/%-outputs: $(BUILD)/obj/tests/engine/%_outputs.o $(BUILD)/libvisd.a
 	$(LINK)
 
+ALLOCATORS := malloc calloc realloc reallocarray aligned_alloc strdup
+PROBES += $(BUILD)/starved-engine
+$(BUILD)/starved-engine: $(BUILD)/obj/tests/engine/starved_engine.o $(BUILD)/libvisd.a
+	$(LINK) $(ALLOCATORS:%=-Wl,--wrap=%)
+
 include tests/cuda.mk
 
 # Left to themselves, sanitizers print a finding and Criterion still exits with 0.

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "engine/example.h"
+#include "proto/json_parse.h"
 #include "train/views.h"
 
 enum { MAX_EXAMPLES = 64, KEPT_EXEMPLARS = 8 }; // of each class
@@ -173,8 +174,10 @@ static bool study_set(struct intake *intake, struct status *status) {
 static bool add_classes(struct classroom *classroom, struct engine *engine, struct status *status) {
     if (!engine_info(engine)->is_teachable)
         return FAIL(status, STATUS_UNSUPPORTED, "%s", TAUGHT_NEEDS);
-    json_t *earlier =
-        json_loads(tensors_note(&classroom->model.adapter, ADDED_LABELS_NOTE), 0, NULL);
+    const char *note = tensors_note(&classroom->model.adapter, ADDED_LABELS_NOTE);
+    json_t *earlier;
+    if (!json_parse(&earlier, note, strlen(note), 0, NULL, status))
+        return false;
     struct intake intake = {classroom, engine, .labels = earlier ? earlier : json_array()};
     bool ok = list_classes(&intake, status) && study_set(&intake, status) &&
               write_classes(&intake, status);

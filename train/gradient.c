@@ -95,8 +95,8 @@ static void through_attention(struct tape *tape, struct node *node, struct node 
 static void through_concat(struct tape *tape, struct node *node, struct node *gradient) {
     for (int i = 0; i < 2; i++) {
         struct node *input = node->inputs[i];
-        struct node *result = derive(tape->graph, OP_CONCAT_GRADIENT, node, input, gradient, NULL);
-        result->concat.first_position = i == 0 ? 0 : shape_positions(node->inputs[0]->shape);
+        struct node *result = derive(tape->graph, OP_SLICE, node, input, gradient, NULL);
+        result->slice.first_position = i == 0 ? 0 : shape_positions(node->inputs[0]->shape);
         give(tape, input, result);
     }
 }
@@ -143,7 +143,7 @@ static void pass_back(struct tape *tape, struct node *node, struct node *gradien
         give(tape, a, derive(graph, OP_RESAMPLE_GRADIENT, node, a, gradient, b));
         break;
     default:
-        graph_fail(graph, STATUS_UNSUPPORTED, "operator %d has no gradient", node->op);
+        graph_fail(graph, STATUS_UNSUPPORTED, "%s has no gradient", op_name(node->op));
     }
 }
 

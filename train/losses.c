@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/vector.h"
+
 static const float TEMPERATURE = 0.12f;
 
 float loss_cross_entropy(float logit, float target, float weight, float *gradient) {
@@ -79,14 +81,6 @@ float loss_box(const float predicted[4], struct box target, float gradient[4]) {
     return loss + iou_weight * (2 - overlap / cover - cover / enclosure);
 }
 
-static float dot(const float *a, const float *b, int size) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int i = 0; i < size; i++)
-        sum += a[i] * b[i];
-    return sum;
-}
-
 // Adds `factor` times the gradient of the cosine of two sightings, by the first.
 static void pull(const struct sighting *a, float a_length, const struct sighting *b, float b_length,
                  float cosine, float factor, int size) {
@@ -102,7 +96,8 @@ float loss_contrast(const struct sighting *sightings, int count, int size) {
     float lengths[LOSS_MAX_SIGHTINGS], cosines[LOSS_MAX_SIGHTINGS], odds[LOSS_MAX_SIGHTINGS],
         loss = 0;
     for (int i = 0; i < count; i++) {
-        lengths[i] = sqrtf(dot(sightings[i].embedding, sightings[i].embedding, size) + 1e-12f);
+        lengths[i] =
+            sqrtf(vector_dot(sightings[i].embedding, sightings[i].embedding, size) + 1e-12f);
         memset(sightings[i].gradient, 0, size * sizeof(float));
     }
     for (int i = 0; i < count; i++) {
@@ -110,8 +105,8 @@ float loss_contrast(const struct sighting *sightings, int count, int size) {
         float right = 0, all = 0;
         for (int k = 0; k < count; k++) {
             bool same = sightings[k].object == anchor->object;
-            cosines[k] =
-                dot(anchor->embedding, sightings[k].embedding, size) / (lengths[i] * lengths[k]);
+            cosines[k] = vector_dot(anchor->embedding, sightings[k].embedding, size) /
+                         (lengths[i] * lengths[k]);
             odds[k] =
                 same && sightings[k].view == anchor->view ? 0 : expf(cosines[k] / TEMPERATURE);
             right += same ? odds[k] : 0;

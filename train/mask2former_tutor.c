@@ -30,7 +30,7 @@ struct state {
 // A desk's scratch. The pointers lead into the same block.
 struct sheet {
     struct points points;
-    float *tracks, *blanks, *by_classes, *by_embeddings;
+    float *carried, *by_classes, *by_embeddings;
     float *logits;                       // of every query's last mask
     float *coverage;                     // of each cell by each object
     float *truth;                        // one object's pixels
@@ -128,8 +128,7 @@ static struct sheet *sheet_create(const struct state *state) {
     const struct {
         size_t place, count;
     } parts[] = {
-        {offsetof(struct sheet, tracks), (size_t)TUTOR_SLOTS * state->model->config.width},
-        {offsetof(struct sheet, blanks), state->rows},
+        {offsetof(struct sheet, carried), mask2former_carried_count(state->model, TUTOR_SLOTS)},
         {offsetof(struct sheet, by_classes), all_rows * state->classes},
         {offsetof(struct sheet, by_embeddings), all_rows * state->mask_width},
         {offsetof(struct sheet, logits), state->rows * state->cells},
@@ -171,17 +170,6 @@ static void cover(float *cells, const struct rle *mask, int stride) {
             cells[y / stride * width + strip.x / stride] += 1 / (float)(stride * stride);
 }
 
-static struct box box_of(const float *logits, int side) {
-    struct box box = {1, 1, 0, 0};
-    float cell = 1 / (float)side;
-    for (int y = 0; y < side; y++)
-        for (int x = 0; x < side; x++)
-            if (*logits++ > 0)
-                box = (struct box){MIN(box.left, (float)x * cell), MIN(box.top, (float)y * cell),
-                                   MAX(box.right, (float)(x + 1) * cell), (float)(y + 1) * cell};
-    return box;
-}
-
 // A query's row of a port, after the last layer.
 static const float *last_of(const struct state *state, const struct desk *desk, int port,
                             size_t row, size_t length) {
@@ -195,13 +183,8 @@ static bool answer(const void *context, struct desk *desk, struct status *status
         return FAIL_MEMORY(status);
     struct sheet *sheet = desk->scratch;
     size_t width = model->config.width, used = model->config.queries + desk->track_count;
-    memset(sheet->tracks, 0, TUTOR_SLOTS * width * sizeof(float));
-    for (int i = 0; i < desk->track_count; i++)
-        memcpy(sheet->tracks + i * width, desk->tracks[i].values, width * sizeof(float));
-    for (size_t row = 0; row < state->rows; row++)
-        sheet->blanks[row] = row < used ? 0 : ATTENTION_BLOCKED;
-    desk->ports[PORT_TRACKS] = sheet->tracks;
-    desk->ports[PORT_BLANKS] = sheet->blanks;
+    mask2former_carry(model, desk->tracks, desk->track_count, TUTOR_SLOTS, sheet->carried,
+                      desk->ports);
     open_memo(state, desk->memo, desk->ports);
     if (!program_run(state->decode, PASS_FORWARD, &desk->workspace, desk->ports, status))
         return false;
@@ -211,10 +194,11 @@ static bool answer(const void *context, struct desk *desk, struct status *status
     for (size_t row = 0; row < used; row++) {
         struct detection best;
         model_classify(model, last_of(state, desk, ALL_CLASSES, row, state->classes), &best);
-        desk->answers[row] = (struct answer){
-            .carry.box = box_of(sheet->logits + row * state->cells, state->grid_side),
-            .probability = best.probability,
-            .class_id = model->classes[best.class_index].id};
+        struct mask mask = {
+            {0, 0, 1, 1}, state->grid_side, state->grid_side, sheet->logits + row * state->cells};
+        desk->answers[row] = (struct answer){.carry.box = mask_box(&mask),
+                                             .probability = best.probability,
+                                             .class_id = model->classes[best.class_index].id};
         memcpy(desk->answers[row].carry.values, (float *)desk->ports[PORT_QUERIES] + row * width,
                width * sizeof(float));
     }
@@ -264,10 +248,10 @@ static float correct_mask(const struct state *state, struct desk *desk, size_t r
     cover(sheet->truth, &desk->objects[desk->answers[row].object].mark->mask, 1);
 
     float loss = 0;
-    struct grid truth = {state->side, state->side, sheet->truth};
+    struct raster truth = {state->side, state->side, sheet->truth};
     for (size_t depth = 0; depth < state->depths; depth++) {
-        struct grid logits = {state->grid_side, state->grid_side,
-                              sheet->masks + depth * state->cells};
+        struct raster logits = {state->grid_side, state->grid_side,
+                                sheet->masks + depth * state->cells};
         points_draw(&sheet->points, (int)MIN(state->cells, POINTS_MOST), logits, &desk->random);
         loss = points_loss(&sheet->points, logits, truth, weight, sheet->by_mask);
         float *gradient = sheet->by_embeddings + (depth * state->rows + row) * width;

@@ -13,22 +13,22 @@ struct blend {
     float weights[4];
 };
 
-static struct blend blend_at(struct grid grid, struct point point) {
-    float x = CLAMP(point.x * (float)grid.width - 0.5f, 0, (float)grid.width - 1);
-    float y = CLAMP(point.y * (float)grid.height - 0.5f, 0, (float)grid.height - 1);
-    int first = (int)y * grid.width + (int)x;
+static struct blend blend_at(struct raster raster, struct point point) {
+    float x = CLAMP(point.x * (float)raster.width - 0.5f, 0, (float)raster.width - 1);
+    float y = CLAMP(point.y * (float)raster.height - 0.5f, 0, (float)raster.height - 1);
+    int first = (int)y * raster.width + (int)x;
     float across = x - (float)(int)x, down = y - (float)(int)y;
-    int right = across > 0, below = down > 0 ? grid.width : 0;
+    int right = across > 0, below = down > 0 ? raster.width : 0;
     return (struct blend){
         {first, first + right, first + below, first + below + right},
         {(1 - down) * (1 - across), (1 - down) * across, down * (1 - across), down * across}};
 }
 
-static float value_at(struct grid grid, struct point point) {
-    struct blend blend = blend_at(grid, point);
+static float value_at(struct raster raster, struct point point) {
+    struct blend blend = blend_at(raster, point);
     float sum = 0;
     for (int i = 0; i < 4; i++)
-        sum += blend.weights[i] * grid.values[blend.cells[i]];
+        sum += blend.weights[i] * raster.values[blend.cells[i]];
     return sum;
 }
 
@@ -42,7 +42,7 @@ static int sureness(float logit) {
     return (int)(av_float2int(fabsf(logit)) >> DOUBT_SHIFT);
 }
 
-void points_draw(struct points *points, int count, struct grid logits, struct random *random) {
+void points_draw(struct points *points, int count, struct raster logits, struct random *random) {
     int tried = OVERSAMPLING * count, wanted = 3 * count / 4, counts[DOUBTS] = {0}, cut = 0;
     struct point *candidates = (struct point *)points->room;
     float *values = (float *)(candidates + tried);
@@ -61,7 +61,7 @@ void points_draw(struct points *points, int count, struct grid logits, struct ra
         points->items[points->count++] = anywhere(random);
 }
 
-float points_loss(struct points *points, struct grid logits, struct grid truth, float weight,
+float points_loss(struct points *points, struct raster logits, struct raster truth, float weight,
                   float *gradient) {
     float *values = points->room, *targets = values + points->count;
     float *by_values = targets + points->count;

@@ -7,7 +7,7 @@
 enum { POINTS_MOST = 112 * 112 };
 
 // Values at the centres of a grid's cells, by rows, which cover the frame.
-struct grid {
+struct raster {
     int width, height;
     const float *values;
 };
@@ -21,8 +21,8 @@ struct points {
 };
 
 // Draws `count` points: the least sure quarter of three times as many, and the rest anywhere.
-void points_draw(struct points *points, int count, struct grid logits, struct random *random);
+void points_draw(struct points *points, int count, struct raster logits, struct random *random);
 
-// loss_mask at the points. The grids may differ in size; `gradient` is by the logits.
-float points_loss(struct points *points, struct grid logits, struct grid truth, float weight,
+// loss_mask at the points. The rasters may differ in size; `gradient` is by the logits.
+float points_loss(struct points *points, struct raster logits, struct raster truth, float weight,
                   float *gradient);

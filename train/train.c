@@ -40,7 +40,7 @@ struct trainer {
     struct classroom classroom;
     void *state; // the course's
     struct adamw adamw;
-    char checkpoint_path[PATH_MAX], recipe[400];
+    char checkpoint_path[PATH_MAX + 16], draft_path[PATH_MAX + 16], recipe[400];
 };
 
 static uint64_t seed_for(const struct trainer *trainer, enum stream stream) {
@@ -83,16 +83,19 @@ static bool check_images(const struct trainer *trainer, struct status *status) {
     return ok;
 }
 
+// The output may replace an adapter, and nothing else: a slip must not cost the base or the labels.
 static bool check_output(struct trainer *trainer, struct status *status) {
-    const char *path = trainer->config->out_path;
-    char *checkpoint = trainer->checkpoint_path;
-    snprintf(checkpoint, sizeof trainer->checkpoint_path, "%s.checkpoint", path);
+    const char *path = trainer->config->out_path, *draft = trainer->draft_path;
+    snprintf(trainer->checkpoint_path, sizeof trainer->checkpoint_path, "%s.checkpoint", path);
+    snprintf(trainer->draft_path, sizeof trainer->draft_path, "%s.draft", path);
     struct stat out;
-    if (stat(path, &out) == 0 && S_ISDIR(out.st_mode))
+    bool exists = stat(path, &out) == 0;
+    if (exists && S_ISDIR(out.st_mode))
         return FAIL(status, STATUS_INVALID, "%s is a folder; name a file", path);
-    return access(checkpoint, F_OK) == 0 ||
-           (file_write(checkpoint, "", 0, status) &&
-            (unlink(checkpoint) == 0 || FAIL_FILE(status, checkpoint)));
+    if (exists && !(S_ISREG(out.st_mode) && (out.st_size == 0 || model_file_is_adapter(path))))
+        return FAIL(status, STATUS_CONFLICT, "%s exists and is not an adapter; name another file",
+                    path);
+    return file_write(draft, "", 0, status) && (unlink(draft) == 0 || FAIL_FILE(status, draft));
 }
 
 // Makes writable copies of an adapter's tensors.
@@ -228,8 +231,7 @@ static bool take_all_steps(struct trainer *trainer, struct status *status) {
 
 // The engine reads the heads from a draft, so that the output never holds a half-made adapter.
 static bool calibrate(struct trainer *trainer, struct status *status) {
-    char draft_path[PATH_MAX];
-    snprintf(draft_path, sizeof draft_path, "%s.draft", trainer->config->out_path);
+    const char *draft_path = trainer->draft_path;
     if (!model_save_adapter(&trainer->classroom.model, draft_path, status))
         return false;
     struct engine_config draft = trainer->config->engine;
@@ -262,7 +264,7 @@ bool train_adapter(const struct train_config *config, struct status *status) {
 
     ok =
         ok && (!trainer.course->calibrate || calibrate(&trainer, status)) && save(&trainer, status);
-    if (ok)
+    if (ok && trainer.course->step) // or else a checkpoint there is another run's
         unlink(trainer.checkpoint_path);
     adamw_fini(&trainer.adamw);
     free(trainer.classroom.held_back);

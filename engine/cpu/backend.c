@@ -16,12 +16,15 @@ struct cpu_routine {
     struct program *program;
 };
 
-static void destroy(struct backend *backend) {
-    struct cpu_backend *own = (struct cpu_backend *)backend;
+static void shrink(struct backend *backend) {
     for (int i = 0; i < backend->batch_size; i++)
-        workspace_fini(&own->workspaces[i]);
-    cpu_destroy(own->cpu);
-    free(own);
+        workspace_fini(&((struct cpu_backend *)backend)->workspaces[i]);
+}
+
+static void destroy(struct backend *backend) {
+    shrink(backend);
+    cpu_destroy(((struct cpu_backend *)backend)->cpu);
+    free(backend);
 }
 
 static struct routine *prepare(struct backend *backend, struct graph *graph, int threads,
@@ -36,10 +39,8 @@ static struct routine *prepare(struct backend *backend, struct graph *graph, int
     return (struct routine *)routine;
 }
 
-// The workspaces may have grown for the one that leaves.
 static void forget(struct backend *backend, struct routine *routine) {
-    for (int i = 0; i < backend->batch_size; i++)
-        workspace_fini(&((struct cpu_backend *)backend)->workspaces[i]);
+    (void)backend;
     program_destroy(((struct cpu_routine *)routine)->program);
     free(routine);
 }
@@ -89,7 +90,8 @@ struct backend *backend_create_cpu(int threads, const struct step_observer *obse
                                     .forget = forget,
                                     .reserve = reserve,
                                     .release = release,
-                                    .run = run_all};
+                                    .run = run_all,
+                                    .shrink = shrink};
     snprintf(own->backend.name, sizeof own->backend.name, "cpu (%s)", cpu_name(own->cpu));
     return &own->backend;
 }

@@ -8,17 +8,8 @@
 #define vector_widen(bf16)                                                                         \
     ((vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(bf16))), 16))
 
-#include "engine/cpu/loops.h"
-#include "engine/cpu/sampling_simd.h"
-#include "engine/cpu/words_simd.h"
+#include "engine/cpu/vector_kernels.h"
 
 void kernels_fill_avx2(struct kernels *kernels) {
-    kernels->name = "avx2";
-    fill_with_loops(kernels);
-    kernels->attend = kernels->attend_bf16 = attend;
-    kernels->product = product;
-    kernels->multiply_words = multiply_words;
-    kernels->multiply_floats = multiply_floats;
-    kernels->sample = sample;
-    kernels->attend_gradient = attend_gradient;
+    fill_with_vectors(kernels, "avx2");
 }

@@ -157,7 +157,7 @@ static size_t two_input_lines(const struct node *node) {
     return 2 * one_input_line(node);
 }
 
-// Copies the part that is `input` into the joined value, or for a gradient out of it.
+// Copies the part that is `input` into the joined value, or a slice out of its input.
 static void copy_part(const struct call *call, int input, size_t first_position) {
     const struct node *node = call->node, *x = node->inputs[input];
     bool joining = node->op == OP_CONCAT;
@@ -175,9 +175,12 @@ static void copy_part(const struct call *call, int input, size_t first_position)
 }
 
 static void run_concat(const struct call *call) {
-    copy_part(call, 0, call->node->concat.first_position);
-    if (call->node->op == OP_CONCAT)
-        copy_part(call, 1, shape_positions(call->node->inputs[0]->shape));
+    copy_part(call, 0, 0);
+    copy_part(call, 1, shape_positions(call->node->inputs[0]->shape));
+}
+
+static void run_slice(const struct call *call) {
+    copy_part(call, 0, call->node->slice.first_position);
 }
 
 const struct cpu_operator *cpu_operator_for(enum op op) {
@@ -188,6 +191,7 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
     static const struct cpu_operator layer_norm = {run_layer_norm, two_pieces};
     static const struct cpu_operator max_pool = {run_max_pool, two_input_lines};
     static const struct cpu_operator concat = {run_concat, NULL};
+    static const struct cpu_operator slice = {run_slice, NULL};
     static const struct cpu_operator *const operators[OP_COUNT] = {
         [OP_PIXELS] = &pixels,
         [OP_COPY] = &elementwise,
@@ -201,6 +205,7 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
         [OP_RESAMPLE] = &cpu_resample,
         [OP_ATTENTION] = &cpu_attention,
         [OP_CONCAT] = &concat,
+        [OP_SLICE] = &slice,
         [OP_GELU] = &elementwise,
         [OP_GROUP_NORM] = &cpu_group_norm,
         [OP_GATHER] = &cpu_gather,
@@ -213,7 +218,6 @@ const struct cpu_operator *cpu_operator_for(enum op op) {
         [OP_LAYER_NORM_GRADIENT] = &layer_norm,
         [OP_RESAMPLE_GRADIENT] = &cpu_resample_gradient,
         [OP_ATTENTION_GRADIENT] = &cpu_attention,
-        [OP_CONCAT_GRADIENT] = &concat,
     };
     return operators[op];
 }

@@ -69,10 +69,13 @@ bool cpu_reload_weights(struct cpu *cpu, struct status *status) {
     return onednn_repack(cpu->onednn, status);
 }
 
-// oneDNN takes its number of threads from OpenMP, both when it plans and when it runs.
+// oneDNN takes its number of threads from OpenMP, both when it plans and when it runs, and counts
+// on getting them all. So whatever the OMP_ variables say, a team is whole, and has none inside it.
 static int swap_threads(int threads) {
     int before = omp_get_max_threads();
-    omp_set_num_threads(threads);
+    omp_set_dynamic(false);
+    omp_set_max_active_levels(1);
+    omp_set_num_threads(MIN(threads, omp_get_thread_limit()));
     return before;
 }
 
@@ -156,27 +159,16 @@ void workspace_fini(struct workspace *workspace) {
     *workspace = (struct workspace){0};
 }
 
-// Returns the bytes that the outputs take. With a NULL `memory` it only counts.
-static size_t lay_out(const struct program *const *programs, size_t count, char *memory,
-                      void **ports) {
-    size_t used = 0;
-    for (size_t k = 0; k < count; k++) {
-        for (int i = 0; i < programs[k]->plan.step_count; i++) {
-            const struct node *node = programs[k]->plan.steps[i];
-            if (node->port == NO_PORT)
-                continue;
-            ports[node->port] = memory ? memory + used : NULL;
-            used += ROUND_UP(node_bytes(node), PLAN_ALIGNMENT);
-        }
-    }
-    return used;
-}
-
 bool program_place_outputs(const struct program *const *programs, size_t count,
                            struct workspace *memory, void **ports, struct status *status) {
-    if (!workspace_reserve(memory, lay_out(programs, count, NULL, ports), status))
+    struct space space = {0};
+    for (size_t i = 0; i < count; i++)
+        plan_place_outputs(programs[i]->graph, &space, &space, ports);
+    if (!workspace_reserve(memory, space.used, status))
         return false;
-    lay_out(programs, count, memory->bytes, ports);
+    space = (struct space){memory->bytes, 0};
+    for (size_t i = 0; i < count; i++)
+        plan_place_outputs(programs[i]->graph, &space, &space, ports);
     return true;
 }
 

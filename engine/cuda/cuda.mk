@@ -43,7 +43,7 @@ $(BUILD)/obj/%.o: %.cu | $(TOOLKIT)/bin/nvcc
 	@$(TOOLKIT)/bin/nvcc $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
 # The plug-in calls these in the program that loads it.
-EXPORTED := status_set graph_destroy plan_init plan_fini
+EXPORTED := status_set op_name graph_destroy plan_init plan_fini
 LIBS += $(EXPORTED:%=-Wl,--export-dynamic-symbol=%)
 
 $(PLUGIN): $(call objects,$(PLUGIN_SOURCES)) $(KERNEL_SOURCES:%.cu=$(BUILD)/obj/%.o)

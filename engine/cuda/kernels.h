@@ -35,7 +35,7 @@ typedef void cuda_kernel(const struct launch *launch);
 
 enum { CUDA_MAX_HEAD_SIZE = 64 };
 
-cuda_kernel cuda_pixels, cuda_elementwise, cuda_broadcast, cuda_concat, cuda_gather;
+cuda_kernel cuda_pixels, cuda_elementwise, cuda_broadcast, cuda_concat, cuda_slice, cuda_gather;
 cuda_kernel cuda_max_pool, cuda_resample, cuda_deformable_attention;
 cuda_kernel cuda_layer_norm, cuda_group_norm, cuda_mask_bias, cuda_product;
 cuda_kernel cuda_attention, cuda_window_attention;

@@ -122,6 +122,16 @@ template <int N> static void concat(const launch *launch) {
 }
 PACKED_KERNEL(cuda_concat, concat, launch->out.shape.channels)
 
+template <int N> static void slice(const launch *launch) {
+    view out = launch->out, x = launch->in[0];
+    unsigned in_out = out.count / out.shape.batch, in_x = x.count / x.shape.batch;
+    unsigned first = launch->node->slice.first_position * x.shape.channels;
+    for_each_pack<N>(launch, [=] __device__(unsigned run, unsigned index) {
+        store(out, run, index, load<N>(x, run, index / in_out * in_x + first + index % in_out));
+    });
+}
+PACKED_KERNEL(cuda_slice, slice, launch->out.shape.channels)
+
 template <int N> static void gather(const launch *launch) {
     view out = launch->out, x = launch->in[0], indices = launch->in[1];
     unsigned channels = x.shape.channels, item_count = x.count / x.shape.batch;

@@ -137,8 +137,10 @@ static bool set_precision(struct gpu *gpu, const struct cudaDeviceProp *device,
     return true;
 }
 
+// Left alone, a thread that waits for the GPU spins, on a core that the workers need.
 static bool start(struct gpu *gpu, struct status *status) {
     bool ok = CUDA(status, cudaSetDevice, gpu->ordinal) &&
+              CUDA(status, cudaSetDeviceFlags, cudaDeviceScheduleBlockingSync) &&
               CUDA(status, cudaStreamCreateWithFlags, &gpu->stream, cudaStreamNonBlocking) &&
               CUDNN(status, cudnnCreate, &gpu->cudnn) &&
               CUDNN(status, cudnnSetStream, gpu->cudnn, gpu->stream) &&

@@ -23,6 +23,7 @@ static cuda_kernel *const kernels[OP_COUNT] = {
     [OP_RESAMPLE] = cuda_resample,
     [OP_ATTENTION] = cuda_attention,
     [OP_CONCAT] = cuda_concat,
+    [OP_SLICE] = cuda_slice,
     [OP_GELU] = cuda_elementwise,
     [OP_GROUP_NORM] = cuda_group_norm,
     [OP_GATHER] = cuda_gather,
@@ -34,7 +35,7 @@ static cuda_kernel *const kernels[OP_COUNT] = {
 
 static bool check_step(const struct node *node, struct status *status) {
     if (node->op != OP_CONV && !kernels[node->op])
-        return FAIL(status, STATUS_UNSUPPORTED, "operator %d has no CUDA kernel", node->op);
+        return FAIL(status, STATUS_UNSUPPORTED, "%s has no CUDA kernel", op_name(node->op));
     if (type_is_integer(node->type))
         return FAIL(status, STATUS_UNSUPPORTED, "the GPU does not compute in 8 bits");
     if (shape_count(node->shape) > INT32_MAX)

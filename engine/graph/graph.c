@@ -7,6 +7,35 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *op_name(enum op op) {
+    static const char *const names[OP_COUNT] = {
+        [OP_INPUT] = "input",
+        [OP_WEIGHT] = "weight",
+        [OP_PIXELS] = "pixels",
+        [OP_COPY] = "copy",
+        [OP_BROADCAST] = "broadcast",
+        [OP_ADD] = "add",
+        [OP_MULTIPLY] = "multiply",
+        [OP_RELU] = "relu",
+        [OP_SIGMOID] = "sigmoid",
+        [OP_LAYER_NORM] = "layer norm",
+        [OP_CONV] = "conv",
+        [OP_MAX_POOL] = "max pool",
+        [OP_RESAMPLE] = "resample",
+        [OP_ATTENTION] = "attention",
+        [OP_CONCAT] = "concat",
+        [OP_SLICE] = "slice",
+        [OP_GELU] = "gelu",
+        [OP_GROUP_NORM] = "group norm",
+        [OP_GATHER] = "gather",
+        [OP_PRODUCT] = "product",
+        [OP_MASK_BIAS] = "mask bias",
+        [OP_WINDOW_ATTENTION] = "window attention",
+        [OP_DEFORMABLE_ATTENTION] = "deformable attention",
+    };
+    return op < OP_SUM ? names[op] : "gradient";
+}
+
 struct graph *graph_create(enum type type) {
     struct graph *graph = calloc(1, sizeof *graph);
     if (graph)
@@ -119,7 +148,8 @@ struct node *graph_weight(struct graph *graph, const struct tensor *tensor) {
 
 struct node *graph_constant(struct graph *graph, struct shape shape, float **values) {
     int dims[] = {shape.batch, shape.height, shape.width, shape.channels};
-    struct tensor *tensor = tensors_add(&graph->constants, "", TENSOR_MAX_RANK, dims);
+    struct tensor *tensor =
+        graph_failed(graph) ? NULL : tensors_add(&graph->constants, "", TENSOR_MAX_RANK, dims);
     *values = tensor ? tensor->data : NULL;
     return tensor ? graph_weight(graph, tensor)
                   : graph_fail(graph, STATUS_NO_MEMORY, "out of memory");
@@ -312,6 +342,26 @@ struct node *graph_concat(struct graph *graph, struct node *a, struct node *b) {
     struct node node = like(graph, OP_CONCAT, a, b);
     node.shape.height = 1;
     node.shape.width = (int)(shape_positions(a->shape) + shape_positions(b->shape));
+    return graph_append(graph, node);
+}
+
+struct node *graph_stack(struct graph *graph, struct node *a, struct node *b) {
+    struct shape shape = a->shape;
+    if (shape.batch != b->shape.batch || shape.width != b->shape.width ||
+        shape.channels != b->shape.channels)
+        return mismatch(graph, "a stack", shape, b->shape);
+    shape.height += b->shape.height;
+    struct node node = moved(OP_CONCAT, a, shape);
+    node.inputs[1] = b;
+    return graph_append(graph, node);
+}
+
+struct node *graph_slice(struct graph *graph, struct node *x, int first, int height, int width) {
+    struct shape shape = {x->shape.batch, height, width, x->shape.channels};
+    if (first + shape_positions(shape) > shape_positions(x->shape))
+        return mismatch(graph, "a slice", x->shape, shape);
+    struct node node = moved(OP_SLICE, x, shape);
+    node.slice.first_position = first;
     return graph_append(graph, node);
 }
 

@@ -40,6 +40,7 @@ enum op {
     OP_RESAMPLE,   // (x, windows), the last optional
     OP_ATTENTION,  // see enum attention_input
     OP_CONCAT,     // (a, b)
+    OP_SLICE,      // (x)
     OP_GELU,       // (x)
     OP_GROUP_NORM, // (x, gain, bias)
     OP_GATHER,     // (x, indices)
@@ -57,9 +58,11 @@ enum op {
     OP_CONV_KERNEL_GRADIENT, // (gradient, x)
     OP_RESAMPLE_GRADIENT,    // (gradient, windows)
     OP_ATTENTION_GRADIENT,   // (gradient, and attention's inputs)
-    OP_CONCAT_GRADIENT,      // (gradient)
     OP_COUNT,
 };
+
+// For messages and profiles.
+const char *op_name(enum op op);
 
 // Only the first two are needed. The residual is the planner's to fill.
 enum conv_input { CONV_X, CONV_KERNEL, CONV_BIAS, CONV_GAIN, CONV_RESIDUAL, NODE_MAX_INPUTS };
@@ -114,8 +117,8 @@ struct node {
             int groups;
         } norm;
         struct {
-            size_t first_position; // of the part that a gradient is by
-        } concat;
+            size_t first_position;
+        } slice;
     };
 };
 
@@ -160,7 +163,7 @@ void graph_input_all(struct graph *graph, int first, struct node **nodes, int co
 void graph_keep(struct graph *graph, int first, int count);
 // Whether a node that has a port is such an output, or an input from one.
 static inline bool graph_keeps(const struct graph *graph, const struct node *node) {
-    return graph->kept >> node->port & 1;
+    return node->port < GRAPH_MAX_PORTS && graph->kept >> node->port & 1;
 }
 
 // A borrowed tensor. Its dimensions fill the shape from the channels backwards.
@@ -220,6 +223,10 @@ struct node *graph_attention(struct graph *graph, struct node *queries, struct n
 
 // The positions of `a` and then those of `b`, as a sequence.
 struct node *graph_concat(struct graph *graph, struct node *a, struct node *b);
+// The rows of `a` and then those of `b`, stored as `a` is.
+struct node *graph_stack(struct graph *graph, struct node *a, struct node *b);
+// The positions of `x` from `first` on, as a map of height x width.
+struct node *graph_slice(struct graph *graph, struct node *x, int first, int height, int width);
 
 // `indices` is a weight of [1, height, width, k]: positions of `x`, or -1 for zeros. The result is
 // height x width, and has the channels of those k positions side by side.

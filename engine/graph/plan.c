@@ -193,3 +193,15 @@ void plan_fini(struct plan *plan) {
     free(plan->offsets);
     *plan = (struct plan){0};
 }
+
+void plan_place_outputs(const struct graph *graph, struct space *kept, struct space *others,
+                        void **ports) {
+    for (int i = 0; i < graph->count; i++) {
+        const struct node *node = graph->nodes[i];
+        if (node->port == NO_PORT || node->op == OP_INPUT)
+            continue;
+        struct space *space = graph_keeps(graph, node) ? kept : others;
+        ports[node->port] = space->bytes ? space->bytes + space->used : NULL;
+        space->used += ROUND_UP(node_bytes(node), PLAN_ALIGNMENT);
+    }
+}

@@ -19,3 +19,14 @@ struct plan {
 // adds to it there.
 bool plan_init(struct plan *plan, struct graph *graph, struct status *status);
 void plan_fini(struct plan *plan);
+
+// Memory that is handed out from its start. With NULL `bytes`, it only counts.
+struct space {
+    char *bytes;
+    size_t used;
+};
+
+// Points `ports` at a place for each of the graph's outputs: in `kept` for those that it keeps, and
+// in `others` for the rest. The two may be the same.
+void plan_place_outputs(const struct graph *graph, struct space *kept, struct space *others,
+                        void **ports);

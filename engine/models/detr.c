@@ -28,7 +28,6 @@ bool detr_config_parse(struct detr_config *config, json_t *json, struct status *
         return false;
     if (config->width % config->encoder.heads != 0 || config->width % config->decoder.heads != 0)
         return FAIL(status, STATUS_INVALID, "d_model must be a multiple of the attention heads");
-    config->labels = (int)json_object_size(json_object_get(json, "id2label"));
     return true;
 }
 

@@ -42,7 +42,7 @@ struct detr_view {
     struct node *token_bias;
 };
 
-// Reads config.json's object.
+// Reads config.json's object, but for the labels.
 bool detr_config_parse(struct detr_config *config, json_t *json, struct status *status);
 
 // `image` is RGB bytes. `earlier` gets the outputs of the encoder's layers before its last, the

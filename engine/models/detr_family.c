@@ -21,6 +21,7 @@ static bool configure(struct model *model, struct status *status) {
     struct detr *detr = model->own;
     if (!detr_config_parse(&detr->config, model->json, status))
         return false;
+    detr->config.labels = model->config.labels;
     model->config.width = detr->config.width;
     model->config.queries = detr->config.queries;
     return true;
@@ -176,20 +177,17 @@ static float least_box_score(float min_score) {
     return min_score * fminf(0.35f + min_score, 0.6f);
 }
 
-static int detect(const struct model *model, const struct engine_job *job, void *const *ports,
-                  struct detection *found) {
-    return scores_detect(model, ports[PORT_CLASSES], ports[PORT_BOXES], model->config.queries,
-                         job->image->width * job->image->height, found);
+static int detect(const struct model *model, const struct findings *frame,
+                  struct detection *detections) {
+    const struct image *image = frame->job->image;
+    return scores_detect(model, frame->ports[PORT_CLASSES], frame->ports[PORT_BOXES],
+                         model->config.queries, image->width * image->height, detections);
 }
 
 static float *guide(const struct model *model, const struct graph *graph,
-                    const struct engine_job *job, void **ports) {
-    struct detection *found = calloc(model->config.queries, sizeof *found);
-    float *guides = found ? detr_tracks_guide(model, graph, job->tracks, job->track_count, found,
-                                              detect(model, job, ports, found), ports)
-                          : NULL;
-    free(found);
-    return guides;
+                    const struct findings *frame) {
+    return detr_tracks_guide(model, graph, frame->job->tracks, frame->job->track_count,
+                             frame->detections, frame->count, frame->ports);
 }
 
 // Appends the unknown objects to the `count` chosen queries.
@@ -208,10 +206,13 @@ static int choose_unknown(const struct detr *detr, const struct engine_job *job,
     return more < 0 ? -1 : count + more;
 }
 
-static int choose(const struct model *model, const struct engine_job *job, void *const *ports,
+static int choose(const struct model *model, const struct findings *frame,
                   struct detection *chosen) {
     const struct detr *detr = model->own;
-    int count = 0, found = detect(model, job, ports, chosen);
+    const struct engine_job *job = frame->job;
+    void *const *ports = frame->ports;
+    int count = 0, found = frame->count;
+    memcpy(chosen, frame->detections, found * sizeof *chosen);
     if (job->track_count > 0 && (found = detr_tracks_answer(model, job, ports, chosen, found)) < 0)
         return -1;
     for (struct detection *next = chosen; next < chosen + found; next++) {
@@ -246,12 +247,13 @@ static bool study(const struct model *model, const struct engine_job *job, void 
 }
 
 static int search(const struct model *model, const struct graph *encode,
-                  const struct engine_job *job, void *const *ports, const struct sought *sought,
-                  int sought_count, struct detection *found) {
+                  const struct findings *frame, const struct sought *sought, int sought_count,
+                  struct detection *found) {
+    const struct engine_job *job = frame->job;
+    void *const *ports = frame->ports;
     struct look_map maps[LOOK_LEVELS];
     struct map_sums sums[LOOK_LEVELS];
-    struct detection *known = calloc(model->config.queries, sizeof *known);
-    int count = known ? 0 : -1;
+    int count = 0;
     for (int level = 0; level < LOOK_LEVELS; level++) {
         struct shape shape = graph_port(encode, PORT_LOOKS + level)->shape;
         maps[level] =
@@ -260,22 +262,20 @@ static int search(const struct model *model, const struct graph *encode,
     }
     if (count == 0 && job->sitting) {
         count = study(model, job, ports, sums) ? 0 : -1;
-        job->study->boxed =
-            search_is_boxed(known, detect(model, job, ports, known), job->sitting->object);
+        job->study->boxed = search_is_boxed(frame->detections, frame->count, job->sitting->object);
     } else if (count == 0) {
         struct search search = {.fine = &maps[LOOK_FINE],
                                 .sums = sums,
                                 .answers = ports[PORT_ANSWERS],
                                 .image_width = job->image->width,
                                 .image_height = job->image->height,
-                                .known = known,
-                                .known_count = detect(model, job, ports, known),
+                                .known = frame->detections,
+                                .known_count = frame->count,
                                 .least_score = job->min_score};
         count = search_classes(&search, sought, sought_count, found);
     }
     for (int level = 0; level < LOOK_LEVELS; level++)
         map_sums_fini(&sums[level]);
-    free(known);
     return count;
 }
 
@@ -308,6 +308,7 @@ const struct family detr_family = {
     .encode = encode,
     .decode = decode,
     .describe = describe,
+    .detect = detect,
     .follow = follow,
     .guide = guide,
     .encode_unknown = encode_unknown,

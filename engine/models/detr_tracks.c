@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/assign.h"
+#include "base/vector.h"
 
 enum {
     LAYERS = 3, // the earlier ones turn blank queries into objects, which a track's is already
@@ -150,14 +151,8 @@ static float bias_for(float nearness) {
 }
 
 static float cosine(const float *a, const float *b, int size) {
-    float product = 0, a_square = 1e-12f, b_square = 1e-12f;
-#pragma omp simd reduction(+ : product, a_square, b_square)
-    for (int i = 0; i < size; i++) {
-        product += a[i] * b[i];
-        a_square += a[i] * a[i];
-        b_square += b[i] * b[i];
-    }
-    return product / sqrtf(a_square * b_square);
+    float squares = vector_dot(a, a, size) * vector_dot(b, b, size);
+    return vector_dot(a, b, size) / sqrtf(squares + 1e-24f);
 }
 
 static void bias_memory(float *bias, struct shape map, struct spot spot) {

@@ -16,8 +16,6 @@ enum port {
     PORT_IMAGE, // RGB bytes
 
     // Decoding has a row for each static query, and then one for each slot of a track.
-    PORT_TRACKS,      // [1, 1, slots, width]
-    PORT_BLANKS,      // [1, 1, 1, rows]: an attention bias that hides the slots not in use
     PORT_QUERIES,     // [1, 1, rows, width]
     PORT_CLASSES,     // [1, 1, rows, labels + 1], logits
     PORT_OWN_QUERIES, // [1, 1, slots, width]: the tracks' rows, where `follow` makes them
@@ -45,6 +43,14 @@ struct detection {
     float cues[ENGINE_CUE_COUNT];
 };
 
+// What the host has of one frame.
+struct findings {
+    const struct engine_job *job;
+    void **ports;
+    const struct detection *detections; // what `detect` listed, once the frame is decoded
+    int count;
+};
+
 struct family {
     const char *model_type; // as config.json has it
     bool needs_adapter;     // and with it comes int8, whose ranges an adapter holds
@@ -64,26 +70,31 @@ struct family {
     void (*describe)(struct model *model, struct graph *graph, const struct graph *encode,
                      int count, struct random *random);
 
+    // NULL, or lists the static queries that may be objects, for the functions below. Returns their
+    // number.
+    int (*detect)(const struct model *model, const struct findings *frame,
+                  struct detection *detections);
+
     // NULL, or an `encode` that also looks for unknown objects, and with `looks` gives those too.
     void (*encode_unknown)(struct model *model, struct graph *graph, struct node *image,
                            bool looks);
     // With that: fills in the job's study, or else lists what it finds of the sought classes.
     // Returns their number, or -1 when out of memory.
     int (*search)(const struct model *model, const struct graph *encode,
-                  const struct engine_job *job, void *const *ports, const struct sought *sought,
-                  int sought_count, struct detection *found);
+                  const struct findings *frame, const struct sought *sought, int sought_count,
+                  struct detection *found);
 
-    // NULL where `decode` takes the track queries. Else they have a fourth graph, which runs after
-    // it, and after `guide` has pointed its inputs into one block. The caller frees that; it is
-    // NULL when out of memory.
+    // NULL where `decode` takes the track queries. Else they have a fourth graph, to run after it.
     void (*follow)(struct model *model, struct graph *graph, const struct graph *encode,
                    const struct graph *decode, int slots, struct random *random);
-    float *(*guide)(const struct model *model, const struct graph *follow,
-                    const struct engine_job *job, void **ports);
+    // Fills in the inputs by which `graph`, one of those two, takes the job's tracks. They lie in
+    // one block, which the caller frees. NULL when out of memory.
+    float *(*guide)(const struct model *model, const struct graph *graph,
+                    const struct findings *frame);
 
     // Lists the queries that deserve a mask, and returns their number, or -1 when out of memory.
     // There is room for every row, and for the job's max_unknown.
-    int (*choose)(const struct model *model, const struct engine_job *job, void *const *ports,
+    int (*choose)(const struct model *model, const struct findings *frame,
                   struct detection *chosen);
     // Scores an instance that has all else filled in. It may also narrow its box and its mask.
     void (*finish)(const struct model *model, const struct detection *detection, float quality,

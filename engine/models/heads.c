@@ -25,8 +25,7 @@ static const struct {
 };
 
 struct box heads_window(struct box box) {
-    return box_around((box.left + box.right) / 2, (box.top + box.bottom) / 2,
-                      (box.right - box.left) * WINDOW_SCALE, (box.bottom - box.top) * WINDOW_SCALE);
+    return box_scale(box, WINDOW_SCALE);
 }
 
 void heads_narrow(const struct scope *adapter, struct node *const features[FEATURE_COUNT],

@@ -154,6 +154,9 @@ struct node *layer_conv_batch_norm(const struct scope *scope, const char *conv_n
     struct node *gain = graph_constant(graph, weight->shape, &gains);
     struct node *shift = graph_constant(graph, weight->shape, &shifts);
     for (int c = 0; c < channels && !graph_failed(graph); c++) {
+        if (variance->weight->data[c] < 0)
+            return graph_fail(graph, STATUS_INVALID, "%s: tensor %s has a negative variance",
+                              scope->file, variance->weight->name);
         gains[c] = weight->weight->data[c] / sqrtf(variance->weight->data[c] + 1e-5f);
         shifts[c] = bias->weight->data[c] - mean->weight->data[c] * gains[c];
     }

@@ -119,19 +119,10 @@ static struct node *conv_norm(const struct scope *pair, struct node *x, int chan
     return graph_group_norm(pair->graph, x, gain, bias, NORM_GROUPS);
 }
 
-// The positions of a sequence from `first` on, as a map.
-static struct node *cut(struct graph *graph, struct node *x, int first, int height, int width) {
-    float *values;
-    struct node *indices = graph_constant(graph, (struct shape){1, height, width, 1}, &values);
-    for (int i = 0; i < height * width && !graph_failed(graph); i++)
-        values[i] = (float)(first + i);
-    return graph_gather(graph, x, indices);
-}
-
 static struct node *add_level(const struct scope *scope, const char *name, struct node *x,
                               int level) {
     struct node *all = layer_weight(scope, name, 2, (int[]){LEVELS, x->shape.channels}, 0, 0);
-    struct node *one = cut(scope->graph, all, level, 1, 1);
+    struct node *one = graph_slice(scope->graph, all, level, 1, 1);
     return graph_add(scope->graph, x, graph_cast(scope->graph, one, x->type));
 }
 
@@ -173,7 +164,8 @@ static void mix_levels(const struct scope *pixels, const struct mask2former_conf
         x = deform(&layer, config, levels, x, positions);
     }
     for (int i = 0; i < LEVELS; i++)
-        maps[i] = cut(graph, x, pyramid_start(&levels, i), levels.heights[i], levels.widths[i]);
+        maps[i] =
+            graph_slice(graph, x, pyramid_start(&levels, i), levels.heights[i], levels.widths[i]);
 }
 
 static struct node *mask_features(const struct scope *pixels,

@@ -2,6 +2,7 @@
 // queries deserve a mask. Masks are made over the whole frame, and then cut down to their objects.
 #include "engine/models/mask2former_family.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { LEVELS = MASK2FORMER_LEVELS, STRIDE = MASK2FORMER_STRIDE };
@@ -33,7 +34,7 @@ static void encode(struct model *model, struct graph *graph, struct node *image,
     graph_output(graph, PORT_MASK_FEATURES,
                  for_training ? graph_cast(graph, memory.mask_features, TYPE_F32)
                               : memory.mask_features);
-    graph_keep(graph, PORT_FAMILY, PORT_COUNT - PORT_FAMILY);
+    graph_keep(graph, PORT_FAMILY, PORT_TRACKS - PORT_FAMILY);
 }
 
 struct scope mask2former_decoder_scope(struct model *model, struct graph *graph) {
@@ -77,6 +78,31 @@ static void decode(struct model *model, struct graph *graph, const struct graph 
                  mask2former_classes(&decoder, model->own, mask2former_norm(&decoder, queries)));
 }
 
+size_t mask2former_carried_count(const struct model *model, int slots) {
+    return (size_t)slots * model->config.width + model->config.queries + slots;
+}
+
+void mask2former_carry(const struct model *model, const struct track_query *tracks, int count,
+                       int slots, float *room, void **ports) {
+    size_t width = model->config.width;
+    float *blanks = ports[PORT_BLANKS] = room + slots * width;
+    ports[PORT_TRACKS] = memset(room, 0, mask2former_carried_count(model, slots) * sizeof(float));
+    for (int i = 0; i < count; i++)
+        memcpy(room + i * width, tracks[i].values, width * sizeof(float));
+    for (int i = count; i < slots; i++)
+        blanks[model->config.queries + i] = ATTENTION_BLOCKED;
+}
+
+static float *guide(const struct model *model, const struct graph *graph,
+                    const struct findings *frame) {
+    int slots = graph_port(graph, PORT_TRACKS)->shape.width;
+    float *room = malloc(mask2former_carried_count(model, slots) * sizeof(float));
+    if (room)
+        mask2former_carry(model, frame->job->tracks, frame->job->track_count, slots, room,
+                          frame->ports);
+    return room;
+}
+
 // As in MinVIS, an object is known again by its normed query. Channels past an embedding's size
 // are added to the first ones, which keeps cosines about as they were.
 static struct node *fold(struct graph *graph, struct node *x) {
@@ -104,9 +130,10 @@ static void describe(struct model *model, struct graph *graph, const struct grap
     graph_output(graph, PORT_LOGITS, graph_reshape(graph, x, masks));
 }
 
-static int choose(const struct model *model, const struct engine_job *job, void *const *ports,
+static int choose(const struct model *model, const struct findings *frame,
                   struct detection *chosen) {
-    const float *logits = ports[PORT_CLASSES];
+    const struct engine_job *job = frame->job;
+    const float *logits = frame->ports[PORT_CLASSES];
     int count = 0, labels = model->config.labels;
     for (int row = 0; row < model->config.queries + job->track_count; row++, logits += labels + 1) {
         struct detection detection = {.query = row, .window = {0, 0, 1, 1}};
@@ -197,6 +224,7 @@ const struct family mask2former_family = {
     .encode = encode,
     .decode = decode,
     .describe = describe,
+    .guide = guide,
     .choose = choose,
     .finish = finish,
 };

@@ -5,15 +5,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/vector.h"
 #include "engine/cpu/program.h"
 #include "engine/models/built_in.h"
 #include "engine/models/detr_family.h"
 #include "engine/models/mask2former_family.h"
+#include "engine/models/settings.h"
 #include "proto/json_file.h"
 
 static const struct family *const FAMILIES[] = {&detr_family, &mask2former_family};
 
-static const char ADAPTER_VERSION[] = "1";
+enum { MAX_CONFIG_BYTES = 16 << 20 };
+
+static const char VERSION_NOTE[] = "visd_adapter", ADAPTER_VERSION[] = "1";
 
 // COCO numbers 91 categories and labels 80. A model trained on it never predicts the others.
 static bool is_unlabelled_in_coco(json_t *labels, int id) {
@@ -56,6 +60,9 @@ static bool configure(struct model *model, struct status *status) {
                     type ? type : "", known);
     if (!(model->config.labels = (int)json_object_size(json_object_get(model->json, "id2label"))))
         return FAIL(status, STATUS_INVALID, "id2label is missing or empty");
+    if (model->config.labels > SETTINGS_MAX_SIZE)
+        return FAIL(status, STATUS_TOO_LARGE, "id2label has more than %d labels",
+                    SETTINGS_MAX_SIZE);
     if (!(model->own = calloc(1, model->family->own_bytes)))
         return FAIL_MEMORY(status);
     if (!model->family->configure(model, status))
@@ -67,11 +74,23 @@ static bool configure(struct model *model, struct status *status) {
     return list_classes(model, status);
 }
 
+// One such weight would spoil every result.
+static bool check_values(const struct tensors *tensors, const char *file, struct status *status) {
+    for (int i = 0; i < tensors->count; i++) {
+        const struct tensor *tensor = tensors->items[i];
+        if (tensor->data && !isfinite(vector_dot(tensor->data, tensor->data, tensor->count)))
+            return FAIL(status, STATUS_INVALID,
+                        "%s: tensor %s holds a value that is not a number, or absurdly large", file,
+                        tensor->name);
+    }
+    return true;
+}
+
 bool model_load_base(struct model *model, const char *folder, struct status *status) {
     char config_file[PATH_MAX];
     snprintf(config_file, sizeof config_file, "%s/config.json", folder);
     snprintf(model->base_file, sizeof model->base_file, "%s/model.safetensors", folder);
-    if (!(model->json = json_file_load(config_file, 16 << 20, status)))
+    if (!(model->json = json_file_load(config_file, MAX_CONFIG_BYTES, status)))
         return false;
     if (!configure(model, status))
         return FAIL_AT(status, "%s", config_file);
@@ -81,6 +100,7 @@ bool model_load_base(struct model *model, const char *folder, struct status *sta
         return FAIL(status, STATUS_UNSUPPORTED,
                     "%s is a pickle, which visd never loads; save it as model.safetensors", pickle);
     return tensors_open(&model->base, model->base_file, status) &&
+           check_values(&model->base, model->base_file, status) &&
            (tensors_hash(&model->base, model->base_hash) || FAIL_MEMORY(status)) &&
            (!model->family->take_base || model->family->take_base(model, status));
 }
@@ -94,7 +114,7 @@ bool model_load_adapter(struct model *model, const char *path, struct status *st
              : !tensors_parse(&model->adapter, built_in_adapter, built_in_adapter_size, status))
         return false;
 
-    const char *version = tensors_note(&model->adapter, "visd_adapter");
+    const char *version = tensors_note(&model->adapter, VERSION_NOTE);
     if (version[0] == '\0')
         return FAIL(status, STATUS_UNSUPPORTED, "%s is not an adapter that visd train wrote", name);
     if (strcmp(version, ADAPTER_VERSION) != 0)
@@ -106,14 +126,25 @@ bool model_load_adapter(struct model *model, const char *path, struct status *st
                     "%s was trained on other weights than %s; make one for them with visd train, "
                     "and pass it as --adapter",
                     name, model->base_file);
-    return !model->family->take_adapter || model->family->take_adapter(model, status);
+    return check_values(&model->adapter, name, status) &&
+           (!model->family->take_adapter || model->family->take_adapter(model, status));
 }
 
 bool model_save_adapter(struct model *model, const char *path, struct status *status) {
-    if (!tensors_set_note(&model->adapter, "visd_adapter", ADAPTER_VERSION) ||
+    if (!tensors_set_note(&model->adapter, VERSION_NOTE, ADAPTER_VERSION) ||
         !tensors_set_note(&model->adapter, "base", model->base_hash))
         return FAIL_MEMORY(status);
-    return tensors_save(&model->adapter, path, status);
+    return check_values(&model->adapter, "training diverged", status) &&
+           tensors_save(&model->adapter, path, status);
+}
+
+bool model_file_is_adapter(const char *path) {
+    struct tensors tensors = {0};
+    struct status ignored;
+    bool is_adapter =
+        tensors_open(&tensors, path, &ignored) && *tensors_note(&tensors, VERSION_NOTE);
+    tensors_fini(&tensors);
+    return is_adapter;
 }
 
 void model_fini(struct model *model) {

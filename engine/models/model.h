@@ -17,8 +17,7 @@ struct model {
         int labels;  // not counting "no object", which comes last
     } config;
     bool has_track_queries;
-    const float
-        *unknown_query; // what `describe` gets with an unknown object; NULL if it finds none
+    const float *unknown_query; // `describe` gets it with an unknown object; NULL if it finds none
     struct teachable teachable; // zeroed unless an engine runs the model
 
     json_t *json;                 // config.json, which the labels point into
@@ -41,6 +40,8 @@ bool model_load_base(struct model *model, const char *folder, struct status *sta
 bool model_load_adapter(struct model *model, const char *path, struct status *status);
 // Writes the adapter, marked with its format's version and its base.
 bool model_save_adapter(struct model *model, const char *path, struct status *status);
+// Whether the file can be read, and is an adapter of any version for any base.
+bool model_file_is_adapter(const char *path);
 void model_fini(struct model *model);
 
 // Sets how the graphs of a loaded base compute on this CPU.

@@ -142,27 +142,6 @@ int proposals_list(const float *answers, int image_width, int image_height,
     return count;
 }
 
-static struct box box_of_mask(const struct mask *mask) {
-    int left = mask->width, top = mask->height, right = 0, bottom = 0;
-    for (int y = 0; y < mask->height; y++) {
-        for (int x = 0; x < mask->width; x++) {
-            if (mask->logits[y * mask->width + x] > 0) {
-                left = MIN(left, x);
-                top = MIN(top, y);
-                right = MAX(right, x + 1);
-                bottom = y + 1;
-            }
-        }
-    }
-    struct box window = mask->window;
-    float across = (window.right - window.left) / (float)mask->width;
-    float down = (window.bottom - window.top) / (float)mask->height;
-    return box_intersect(
-        (struct box){window.left + across * (float)left, window.top + down * (float)top,
-                     window.left + across * (float)right, window.top + down * (float)bottom},
-        (struct box){0, 0, 1, 1});
-}
-
 float proposals_snugness(const struct instance *instance) {
-    return box_iou(instance->box, box_of_mask(&instance->mask));
+    return box_iou(instance->box, mask_box(&instance->mask));
 }

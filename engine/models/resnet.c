@@ -3,6 +3,12 @@
 #include "base/macros.h"
 #include "engine/models/int8.h"
 
+enum {
+    STEM_STRIDE = 4,
+    STEM_REACH = 2,        // the rows of its result, each way, whose pixels one of them reads
+    BAND_PIXELS = 1 << 20, // for which its convolution makes 64 MiB
+};
+
 bool resnet_rename(struct tensors *tensors, const char *prefix) {
     static const char *const names[][2] = {
         {".embedder.embedder.convolution.", ".conv1."},
@@ -42,12 +48,39 @@ static struct node *bottleneck(const struct scope *block, struct node *x, int st
     return activate(block, "act3", graph_add(block->graph, y, x));
 }
 
-void resnet_build(const struct scope *scope, struct node *pixels,
-                  struct node *stages[RESNET_STAGES]) {
-    // The stem stays wide: rounding it costs more accuracy than rounding all that follows.
+// It stays wide: rounding it costs more accuracy than rounding all that follows.
+static struct node *stem(const struct scope *scope, struct node *pixels) {
     struct node *x = layer_conv_batch_norm(scope, "conv1", "bn1", pixels, 7, 2);
     x = graph_max_pool(scope->graph, graph_relu(scope->graph, x), 3, 2);
-    x = int8_point(scope, "stem", x, INT8_POSITIVE);
+    return int8_point(scope, "stem", x, INT8_POSITIVE);
+}
+
+static struct node *rows_of(struct graph *graph, struct node *x, int top, int bottom) {
+    int width = x->shape.width;
+    return graph_slice(graph, x, top * width, MIN(bottom, x->shape.height) - top, width);
+}
+
+struct node *resnet_stem(const struct scope *scope, struct node *pixels, int bands) {
+    if (bands == 1)
+        return stem(scope, pixels);
+    struct graph *graph = scope->graph;
+    struct node *all = NULL;
+    int rows = (pixels->shape.height + STEM_STRIDE - 1) / STEM_STRIDE;
+    for (int i = 0; i < bands; i++) {
+        int top = i * rows / bands, bottom = (i + 1) * rows / bands;
+        int first = MAX(top - STEM_REACH, 0), end = bottom + STEM_REACH;
+        struct node *band =
+            stem(scope, rows_of(graph, pixels, first * STEM_STRIDE, end * STEM_STRIDE));
+        band = rows_of(graph, band, top - first, bottom - first);
+        all = all ? graph_stack(graph, all, band) : band;
+    }
+    return all;
+}
+
+void resnet_build(const struct scope *scope, struct node *pixels,
+                  struct node *stages[RESNET_STAGES]) {
+    int bands = (int)((shape_positions(pixels->shape) + BAND_PIXELS - 1) / BAND_PIXELS);
+    struct node *x = resnet_stem(scope, pixels, scope->probes ? 1 : bands); // a probe sees all
     for (int stage = 0; stage < RESNET_STAGES; stage++) {
         for (int i = 0;; i++) {
             struct scope block = scope_enter(scope, "layer%d.%d", stage + 1, i);

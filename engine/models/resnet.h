@@ -10,6 +10,10 @@ enum { RESNET_STAGES = 4 };
 // memory.
 bool resnet_rename(struct tensors *tensors, const char *prefix);
 
+// The first convolution and the pool, on `bands` bands of rows in turn. The result is the same for
+// any number, and the largest value on the way is that much smaller.
+struct node *resnet_stem(const struct scope *scope, struct node *pixels, int bands);
+
 // From normalised pixels to the maps of strides 4, 8, 16 and 32.
 void resnet_build(const struct scope *scope, struct node *pixels,
                   struct node *stages[RESNET_STAGES]);

@@ -1,14 +1,15 @@
 #include "engine/models/settings.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { MAX_SIZE = 1 << 14 };
+#include "proto/json_parse.h"
 
 static bool read_size(json_t *json, const char *key, int *size, struct status *status) {
     json_int_t value = json_integer_value(json);
-    if (value < 1 || value > MAX_SIZE)
+    if (value < 1 || value > SETTINGS_MAX_SIZE)
         return FAIL(status, STATUS_INVALID, "%s must be a whole number from 1 to %d", key,
-                    MAX_SIZE);
+                    SETTINGS_MAX_SIZE);
     *size = (int)value;
     return true;
 }
@@ -49,8 +50,8 @@ static bool refuse(const char *key, json_t *given, json_t *wanted, struct status
 }
 
 bool settings_expect(json_t *json, const char *wanted, struct status *status) {
-    json_t *settings = json_loads(wanted, 0, NULL), *value;
-    bool ok = settings || FAIL_MEMORY(status);
+    json_t *settings = NULL, *value;
+    bool ok = json_parse(&settings, wanted, strlen(wanted), 0, NULL, status);
     const char *key;
     json_object_foreach (settings, key, value) {
         json_t *given = json_object_get(json, key);

@@ -5,6 +5,8 @@
 
 #include "base/status.h"
 
+enum { SETTINGS_MAX_SIZE = 1 << 14 };
+
 struct size_setting {
     const char *key;
     int *value;

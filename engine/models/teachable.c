@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/json_parse.h"
+
 // The number of rows of `width` in a tensor, which may be missing; or -1 if it has another shape.
 static int rows_of(const struct tensor *tensor, size_t width) {
     if (!tensor)
@@ -30,9 +32,10 @@ static bool take_classes(struct teachable *teachable, const struct tensors *adap
                          const struct engine_class *base, int base_count, struct status *status) {
     const struct tensor *tensor = tensors_find(adapter, ADDED_CLASSES_TENSOR);
     int count = rows_of(tensor, sizeof(struct taught_class) / sizeof(float));
-    teachable->labels = json_loads(tensors_note(adapter, ADDED_LABELS_NOTE), 0, NULL);
-    bool sound = count == (int)json_array_size(teachable->labels) && count <= TEACHABLE_MAX_ADDED &&
-                 (count == 0 || teachable->has_looks);
+    const char *labels = tensors_note(adapter, ADDED_LABELS_NOTE);
+    if (!json_parse(&teachable->labels, labels, strlen(labels), 0, NULL, status))
+        return false;
+    bool sound = count == (int)json_array_size(teachable->labels) && count <= TEACHABLE_MAX_ADDED;
     if (!(teachable->classes = calloc(base_count + TEACHABLE_MAX_ADDED, sizeof *base)))
         return FAIL_MEMORY(status);
     memcpy(teachable->classes, base, base_count * sizeof *base);
@@ -45,7 +48,7 @@ static bool take_classes(struct teachable *teachable, const struct tensors *adap
             (struct sought){base_count + i, (const struct taught_class *)tensor->data + i};
         sound = label != NULL;
     }
-    return sound || FAIL(status, STATUS_INVALID, "its added classes do not fit its other parts");
+    return sound || FAIL(status, STATUS_INVALID, "its added classes do not fit their labels");
 }
 
 bool teachable_init(struct teachable *teachable, const struct tensors *adapter,

@@ -140,6 +140,7 @@ def backbone(**changes: object) -> dict[str, object]:
         ({"num_queries": 8}, {}, "queries_features.weight has the shape [7, 64], not [8, 64]"),
         ({"pre_norm": True}, {}, "config.json: pre_norm is true, and only false is supported"),
         ({"hidden_dim": 512}, {}, "config.json: its queries are 512 wide, and at most 256"),
+        ({"id2label": dict.fromkeys(range(16385), "")}, {}, "has more than 16384 labels"),
         ({"num_attention_heads": 3}, {}, "must be multiples of num_attention_heads"),
         (backbone(model_type="dinat"), {}, 'config.json: backbone_config: model_type is "dinat"'),
         (backbone(depths=[2, 2]), {}, "backbone_config: depths must be a list of 4 numbers"),
@@ -155,6 +156,14 @@ def test_a_bad_checkpoint_is_named(
         del model.tensors.arrays[name]
         model.tensors.arrays |= {name: np.zeros(shape, np.float32)} if shape else {}
     assert cause in track(visd, model.save(tmp_path / "model"), status=1).stderr
+
+
+def test_weights_that_overflow_fail_the_frame(visd: Program, tmp_path: Path) -> None:
+    model = Mask2Former(SMALL)
+    for name in (f"{QUERIES}.decoder.layernorm.weight", "class_predictor.weight"):
+        model.tensors.arrays[name] *= 1e15
+    log = track(visd, model.save(tmp_path / "model"), status=1).stderr
+    assert "a class's score is not a number; the model's weights overflow" in log
 
 
 def test_what_cannot_run_is_refused(visd: Program, tmp_path: Path) -> None:

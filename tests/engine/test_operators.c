@@ -132,6 +132,12 @@ static struct node *concat(struct bench *bench, const int *sizes) {
                         weight(bench, (struct shape){2, 2, 3, first->shape.channels}));
 }
 
+// Sizes: whether it is large.
+static struct node *slice_and_stack(struct bench *bench, const int *sizes) {
+    struct node *x = values(bench, map_of(sizes));
+    return graph_stack(bench->graph, x, graph_slice(bench->graph, x, 3, 2, x->shape.width));
+}
+
 // Sizes: whether a convolution comes before it, which takes it over.
 static struct node *gelu(struct bench *bench, const int *sizes) {
     struct node *x = sizes[0] ? conv(bench, (int[]){4, 24, 1, 1, 1}) : values(bench, SMALL);
@@ -240,6 +246,8 @@ static const struct {
     {CASE(attention), {3, 2, 2, 5, 2}, true},
     {CASE(concat), {0}, true},
     {CASE(concat), {1}, true},
+    {CASE(slice_and_stack), {0}, false},
+    {CASE(slice_and_stack), {1}, false},
     {CASE(gelu), {0}, false},
     {CASE(gelu), {1}, false},
     {CASE(group_norm), {0, 19}, false},
@@ -298,7 +306,7 @@ static void check_all(enum type type, double tolerance) {
         tensors_fini(&bench.weights);
     }
     for (int op = 0; op < OP_COUNT; op++)
-        cr_expect(seen[op], "no case has operator %d", op);
+        cr_expect(seen[op] && op_name(op), "operator %d has no case, or no name", op);
 }
 
 Test(operators, match_their_definitions_in_fp32) {

@@ -165,7 +165,7 @@ static void attend(const struct node *node, const struct value *in, struct value
 }
 
 static double joined(const struct node *node, const struct value *in, struct place to) {
-    int position = (int)node->concat.first_position + to.y * node->shape.width + to.x;
+    int position = (int)node->slice.first_position + to.y * node->shape.width + to.x;
     int in_first = (int)shape_positions(in[0].shape);
     return position < in_first ? row_of(in[0], to.item, position)[to.channel]
                                : row_of(in[1], to.item, position - in_first)[to.channel];
@@ -309,7 +309,7 @@ static double element(const struct node *node, const struct value *in, size_t i,
     case OP_MAX_POOL:
         return highest_in_window(node, in[0], to);
     case OP_CONCAT:
-    case OP_CONCAT_GRADIENT:
+    case OP_SLICE:
         return joined(node, in, to);
     case OP_GELU:
         return in[0].data[i] * erfc(-in[0].data[i] / M_SQRT2) / 2;

@@ -13,7 +13,7 @@ Test(points, fall_mostly_where_the_logits_are_near_zero) {
     float ramp[WIDTH];
     for (int x = 0; x < WIDTH; x++)
         ramp[x] = (float)x - 2.5f; // 0 at three eighths
-    points_draw(&points, COUNT, (struct grid){WIDTH, 1, ramp}, &(struct random){1});
+    points_draw(&points, COUNT, (struct raster){WIDTH, 1, ramp}, &(struct random){1});
     cr_assert_eq(points.count, COUNT);
     int near = 0;
     for (int i = 0; i < COUNT; i++)
@@ -29,7 +29,7 @@ Test(points, give_the_gradient_of_their_loss) {
         values[i / 4] = random_normal(&random);
         pixels[i] = (float)random_below(&random, 2);
     }
-    struct grid logits = {WIDTH, HEIGHT, values}, truth = {2 * WIDTH, 2 * HEIGHT, pixels};
+    struct raster logits = {WIDTH, HEIGHT, values}, truth = {2 * WIDTH, 2 * HEIGHT, pixels};
     points_draw(&points, COUNT, logits, &random);
     points_loss(&points, logits, truth, 5, gradient);
     for (int i = 0; i < WIDTH * HEIGHT; i++) {

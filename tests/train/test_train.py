@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import resource
 import signal
 import sys
 import termios
@@ -135,6 +136,17 @@ def test_an_interrupted_run_resumes_under_its_own_recipe_alone(
     assert re.search(r"out\.checkpoint: .* cut short", trainer.run(out, status=1))
 
     checkpoint.write_bytes(whole)
+    older = Tensors({}, {"visd_adapter": "1"}).save(out).read_bytes()
+    full_disk = trainer.visd.run(
+        *trainer.call(out),
+        status=1,
+        restore_signals=False,  # so SIGXFSZ stays ignored
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16)),
+    )
+    assert "out.checkpoint: File too large" in full_disk.stderr
+    assert {*tmp_path.iterdir()} == {out, checkpoint}
+    assert (out.read_bytes(), checkpoint.read_bytes()) == (older, whole)
+
     assert f"resuming at step {step}" in trainer.run(out)
     assert out.read_bytes() == trained[0].read_bytes()
     assert list(tmp_path.iterdir()) == [out]
@@ -159,6 +171,11 @@ def test_an_output_that_cannot_be_written_stops_it_before_a_step(
     assert cause in line
 
 
+def test_the_output_replaces_nothing_but_an_adapter(trainer: Trainer) -> None:
+    for path in (trainer.labels, trainer.model / "model.safetensors"):
+        assert f"{path} exists and is not an adapter" in trainer.run(path, status=1)
+
+
 BAD_SETS: dict[str, Callable[[Labels, Path], object]] = {
     "0.png: No such file": lambda _, image: image.unlink(),
     "0.png: ": lambda _, image: image.write_bytes(image.read_bytes()[:200]),
@@ -179,6 +196,7 @@ def test_a_bad_set_is_named(trainer: Trainer, tmp_path: Path, cause: str) -> Non
 
 
 FC1, SHORTCUT = "model.decoder.layers.0.fc1.weight", f"{BACKBONE}.layer2.0.downsample.0.weight"
+VARIANCE = f"{BACKBONE}.bn1.running_var"
 
 
 @pytest.mark.parametrize(
@@ -188,8 +206,10 @@ FC1, SHORTCUT = "model.decoder.layers.0.fc1.weight", f"{BACKBONE}.layer2.0.downs
         (SHORTCUT, None, "is missing"),
         (FC1, np.zeros((16, 8), np.float32), "has the shape [16, 8], not [8, 16]"),
         (FC1, np.zeros((8, 16), np.int64), "is not stored as F32"),
+        (FC1, np.full((8, 16), np.nan, np.float32), "holds a value that is not a number"),
+        (VARIANCE, np.full(16, -1, np.float32), "has a negative variance"),
     ],
-    ids=["absent", "shortcut", "shape", "type"],
+    ids=["absent", "shortcut", "shape", "type", "nan", "variance"],
 )
 def test_a_bad_tensor_is_named(
     trainer: Trainer, tmp_path: Path, name: str, array: Any, cause: str
@@ -254,3 +274,8 @@ def test_an_adapter_that_does_not_fit_is_named(
     for name in ("mask.logits.bias", "score.mask"):
         Tensors({k: v for k, v in good.arrays.items() if k != name}, good.notes).save(bad)
         assert f"{bad}: tensor {name} is missing" in trainer.evaluate(bad, status=1)
+    Tensors(good.arrays | {"score.box": np.full(8, np.inf, np.float32)}, good.notes).save(bad)
+    assert f"{bad}: tensor score.box holds a value" in trainer.evaluate(bad, status=1)
+    # A part that this call would not use.
+    Tensors(good.arrays | {"tracks.entry.weight": np.ones(1, np.float32)}, good.notes).save(bad)
+    assert f"{bad}: tensor tracks.place.0" in trainer.evaluate(bad, status=1)

@@ -27,7 +27,10 @@ def test_classes_are_added_in_turn_and_the_earlier_ones_stay(visd: Program, tmp_
     train("masks", "", "masks")
     train("unknown", "masks", "unknown")
     assert "--learn looks" in train("classes", "unknown", "none", status=1)
+    other_run = tmp_path / "looks.checkpoint"
+    other_run.touch()
     train("looks", "unknown", "looks")
+    assert other_run.exists()
     assert "no object of a class that the model lacks" in train("classes", "looks", "none", 1)
 
     known = labels["categories"][1]["name"]

@@ -81,6 +81,11 @@ cudaError_t cudaSetDevice(int device) {
     return cudaSuccess;
 }
 
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+    REQUIRE((flags & ~cudaDeviceMask) == 0);
+    return cudaSuccess;
+}
+
 cudaError_t cudaGetLastError(void) {
     cudaError_t error = lasting_error ? lasting_error : last_error;
     last_error = cudaSuccess;
