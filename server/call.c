@@ -1,6 +1,5 @@
 // What handlers share: reading a parameter, and turning the service's answers into HTTP's.
 #include "server/call.h"
-#include "proto/json_parse.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 
 #include "base/text.h"
 #include "proto/json_file.h"
+#include "proto/json_parse.h"
 
 bool parameter_read_count(const struct parameter *parameter, int max, int *count,
                           struct status *status) {
@@ -63,7 +63,7 @@ bool call_read_options(const struct call *call, json_t **options) {
         return true;
     json_decref(*options);
     *options = NULL;
-    call_refuse(call, &status, status.code == STATUS_NO_MEMORY ? NULL : "invalid_json");
+    call_refuse_invalid(call, &status, "invalid_json");
     return false;
 }
 
@@ -73,6 +73,10 @@ void call_send_json(const struct call *call, json_t *document) {
 
 void call_refuse(const struct call *call, const struct status *status, const char *code) {
     problem_send(call->request, &(struct problem){.status = status, .code = code});
+}
+
+void call_refuse_invalid(const struct call *call, const struct status *status, const char *code) {
+    call_refuse(call, status, status->code == STATUS_INVALID ? code : NULL);
 }
 
 void *call_allocate(const struct call *call, size_t size) {

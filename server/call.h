@@ -48,6 +48,8 @@ void call_send_json(const struct call *call, json_t *document);
 
 // Refuses the call. `code` may be NULL.
 void call_refuse(const struct call *call, const struct status *status, const char *code);
+// The same, but `code` is only for STATUS_INVALID: want of memory, say, keeps its own.
+void call_refuse_invalid(const struct call *call, const struct status *status, const char *code);
 
 // Reads a body that is a JSON object, or refuses the call. Leaves `options` NULL for a blank one.
 bool call_read_options(const struct call *call, json_t **options);

@@ -154,7 +154,7 @@ void handle_events(const struct call *call) {
     if (call->id && !service_check_id(call->id, &status))
         call_refuse(call, &status, "invalid_session_id");
     else if (!subscribe(feed, call, &status))
-        call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
+        call_refuse_invalid(call, &status, "invalid_parameter");
     if (!feed->subscriber)
         discard(feed);
 }

@@ -49,7 +49,7 @@ bool call_read_image(const struct call *call, struct image_source *image, parame
                      void *target) {
     struct status status;
     if (!read_query(call->parameters, call->parameter_count, image, other, target, &status))
-        call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
+        call_refuse_invalid(call, &status, "invalid_parameter");
     else if (!find_bytes(call->request, image, &status))
         call_refuse(call, &status, "invalid_form");
     else

@@ -222,7 +222,7 @@ static bool check_call(const struct call *call, struct status *status) {
 void admit_video(const struct call *call) {
     struct status status;
     if (!check_call(call, &status)) {
-        call_refuse(call, &status, status.code == STATUS_INVALID ? "invalid_parameter" : NULL);
+        call_refuse_invalid(call, &status, "invalid_parameter");
         return;
     }
     struct admission *admission = call_allocate(call, sizeof *admission);

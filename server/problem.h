@@ -6,9 +6,8 @@
 
 struct problem {
     const struct status *status;
-    const char
-        *code;       // the stable name that clients switch on; static, or NULL for the status's own
-    int http_status; // 0 for the status's own
+    const char *code;   // what clients switch on; static, or NULL for the status's own
+    int http_status;    // 0 for the status's own
     json_t *last_frame; // NULL to leave it out; taken over
 };
 

@@ -235,6 +235,10 @@ def test_a_video(page: Page, daemon: Daemon, tmp_path: Path) -> None:
     expect(page.locator("#counters li")).to_have_text(["0 in · 1 out"])
     expect(page.locator("#activity")).to_have_text(f"person {walker} crossed line 1, going out")
     expect(page.locator("#curl")).to_contain_text('"points":[[0.5,0],[0.5,1]]')
+    script = page.locator("#curl").text_content()
+    assert script and "-T walk.mp4" in script
+    output = subprocess.check_output(["/bin/sh", "-ec", script], cwd=tmp_path, env={}, text=True)
+    assert clips.parse_lines(output)[-1] == {"done": True, "frames": 20}
 
     # One that the browser cannot play, and that breaks off.
     whole = clips.encode(tmp_path / "whole.avi", walk(range(40)), "-c:v", "mjpeg").read_bytes()

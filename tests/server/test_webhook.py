@@ -2,7 +2,9 @@
 
 import base64
 import signal
+import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 from listening import kinds, listen
@@ -96,6 +98,34 @@ def test_stopping_gives_up_on_a_silent_receiver(blobs: Program, receiver: Receiv
         daemon.process.send_signal(signal.SIGTERM)
         daemon.process.wait(PATIENCE_S)
         assert f"not posted, from {receiver.events[0]['id']} on" in daemon.log()
+
+
+SILENT_RESOLVER = """
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+
+int getaddrinfo(const char *name, const char *service, const void *hints, void *found) {
+    while (strcmp(name, "receiver.test") == 0 && write(2, "resolving\\n", 10))
+        pause();
+    __typeof__(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
+    return real(name, service, hints, found);
+}
+"""
+
+
+def test_a_silent_resolver_does_not_block_the_loop(blobs: Program, tmp_path: Path) -> None:
+    build = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", str(tmp_path / "dns.so")]
+    subprocess.run(build, input=SILENT_RESOLVER, text=True, check=True)
+    env = {
+        "LD_PRELOAD": str(tmp_path / "dns.so"),
+        "ASAN_OPTIONS": blobs.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
+    }
+    flags = ("--webhook", "http://receiver.test/", "--drain-timeout-s", 1)
+    with serve(blobs, *flags, env=env) as daemon:  # which must stop, and so give the post up
+        daemon.create("a")
+        daemon.delete("a")
+        wait_for(lambda: "resolving" in daemon.log())
 
 
 def test_a_wrong_url_is_a_wrong_call_and_is_not_quoted(blobs: Program, receiver: Receiver) -> None:
