@@ -98,7 +98,7 @@ def pass_the_sizes(daemon: Daemon) -> None:
         return partial(daemon.request, method, path, data=body)
 
     frame, large = partial(send, "POST", f"{DOOR}/frames"), bytes(64 * MIB + 1)
-    for what, attempt in {
+    attempts: dict[str, Attempt] = {
         "an image's bytes": frame(large),
         "the same in chunks": frame(iter([large])),
         "an image's pixels": frame(encode(Image.new("1", (8001, 8000)))),
@@ -111,7 +111,8 @@ def pass_the_sizes(daemon: Daemon) -> None:
         "JSON": send("PUT", DOOR, b"{}".ljust(64 * KIB + 1)),
         "JSON on /v2": send("POST", "/v2/models/visd/infer", b"{}".ljust(4 * MIB + 1)),
         "an import": send("PUT", f"{DOOR}/state", bytes(8 * MIB + 1)),
-    }.items():
+    }
+    for what, attempt in attempts.items():
         refuse(what, "413 too_large", attempt)
     with dial(daemon, compression=None) as link:
         began = time.perf_counter()
