@@ -5,19 +5,21 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "proto/json_parse.h"
 
-void json_file_report(const char *path, const json_error_t *error, struct status *status) {
-    status_set(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, error->line,
-               error->column, error->text);
+json_t *json_file_parse(const char *path, const char *text, bool may_quote, struct status *status) {
+    json_t *root;
+    json_error_t error;
+    if (json_parse(&root, text, strlen(text), JSON_REJECT_DUPLICATES, &error, status) && !root)
+        status_set(status, STATUS_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, error.line,
+                   error.column, may_quote ? error.text : json_error_unquoted(&error));
+    return root;
 }
 
 json_t *json_file_load(const char *path, size_t max_bytes, struct status *status) {
     struct buffer contents = {0};
     const char *text = file_read_text(path, max_bytes, &contents, status);
-    json_error_t error;
-    json_t *root = text ? json_loads(text, JSON_REJECT_DUPLICATES, &error) : NULL;
-    if (text && !root)
-        json_file_report(path, &error, status);
+    json_t *root = text ? json_file_parse(path, text, true, status) : NULL;
     buffer_fini(&contents);
     return root;
 }

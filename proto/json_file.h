@@ -10,8 +10,8 @@
 // of a member that is given twice.
 json_t *json_file_load(const char *path, size_t max_bytes, struct status *status);
 
-// The same message, for a caller that parses the file itself.
-void json_file_report(const char *path, const json_error_t *error, struct status *status);
+// The same for a file's text that is in hand. Without `may_quote`, a failure shows none of it.
+json_t *json_file_parse(const char *path, const char *text, bool may_quote, struct status *status);
 
 // The parser's complaint, without its quotation of the text, which may be part of a password.
 const char *json_error_unquoted(json_error_t *error);

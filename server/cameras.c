@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "base/redact.h"
 #include "proto/camera.h"
+#include "proto/json_parse.h"
 #include "server/cameras_file.h"
 #include "server/problem.h"
 #include "sessions/store/lease.h"
@@ -298,7 +299,10 @@ static void on_lease(const struct lease_news *news, void *context) {
     struct feed *feed = context;
     bool is_elsewhere = news->status.code == STATUS_CONFLICT;
     json_decref(feed->their_report);
-    feed->their_report = is_elsewhere ? json_loads(news->note, 0, NULL) : NULL;
+    feed->their_report = NULL;
+    struct status no_memory; // which costs only this note
+    if (is_elsewhere)
+        json_parse(&feed->their_report, news->note, strlen(news->note), 0, NULL, &no_memory);
     if (feed->claim == CLAIM_OURS && !news->held && feed->camera)
         log_warning("session \"%s\" has lost the lease on its camera", feed->id);
     if (!news->held)
@@ -426,17 +430,21 @@ static struct reply_to expect_reply(struct cameras *cameras) {
 
 // Options that the file no longer gives are reset. Those that clients have added stay.
 static void put_listed(struct cameras *cameras, const char *id, json_t *options, json_t *before) {
-    json_t *changes = json_copy(options), *value;
+    json_t *changes = json_object(), *value;
+    bool ok = json_object_update(changes, options) == 0;
     const char *name;
     json_object_foreach (before, name, value)
         if (!json_object_get(options, name))
-            json_object_set_new(changes, name, json_null());
+            ok = ok && json_object_set_new(changes, name, json_null()) == 0;
     json_object_del(changes, "owner");
     if (!access_knows(cameras->config.access, cameras_file_owner(options)))
         log_warning("no key is named \"%s\", so no client can see the camera \"%s\"; set its owner",
                     cameras_file_owner(options), id);
-    service_put(cameras->service, cameras_file_owner(options), id, changes ? changes : options,
-                expect_reply(cameras));
+    if (ok)
+        service_put(cameras->service, cameras_file_owner(options), id, changes,
+                    expect_reply(cameras));
+    else
+        log_error("%s: the camera \"%s\" was not changed: out of memory", cameras->config.file, id);
     json_decref(changes);
 }
 

@@ -142,13 +142,9 @@ static bool check_cameras(json_t *cameras, const struct engine_info *model, stru
 
 static json_t *parse(const char *path, const char *text, const struct engine_info *model,
                      struct status *status) {
-    json_error_t error;
-    json_t *cameras = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-    if (!cameras) {
-        json_error_unquoted(&error);
-        json_file_report(path, &error, status);
+    json_t *cameras = json_file_parse(path, text, false, status);
+    if (!cameras)
         return NULL;
-    }
     struct place place = {0};
     if (check_cameras(cameras, model, &place, status))
         return cameras;
