@@ -20,10 +20,13 @@ bool access_init(struct access *access, const struct access_config *config, stru
     *access = (struct access){.config = *config};
     if (!config->file)
         return true;
-    return keys_load(&access->keys, config->file, status) &&
-           (access->keys.count > 0 ||
-            FAIL(status, STATUS_INVALID, "%s holds no key; each line is a name and then a key",
-                 config->file));
+    if (!keys_load(&access->keys, config->file, status))
+        return false;
+    if (access->keys.count > 0)
+        return true;
+    keys_fini(&access->keys);
+    return FAIL(status, STATUS_INVALID, "%s holds no key; each line is a name and then a key",
+                config->file);
 }
 
 void access_fini(struct access *access) {

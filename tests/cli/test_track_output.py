@@ -275,6 +275,12 @@ def test_a_long_video_keeps_its_order(
     assert boxes_of(results) == [walker_box(i) for i in range(1000)]
 
 
+def test_ytvis_masks_wait_in_tmpdir(blobs: Program, street: Path, tmp_path: Path) -> None:
+    env = {"TMPDIR": str(tmp_path / "absent")}
+    done = blobs.run("track", street, "--format=ytvis", env=env, status=1)
+    assert f"cannot keep the masks in {tmp_path}/absent: No such" in done.stderr
+
+
 def test_a_terminal_shows_progress(blobs: Program, street: Path) -> None:
     screen, terminal = pty.openpty()
     blobs.run("track", street, stderr=terminal)
