@@ -23,6 +23,7 @@ static void announce(const void *context) {
         printf("Your key, which is in %s and is not shown again: %s\n", serving->flags->make_key,
                serving->new_key);
     fflush(stdout);
+    clearerr(stdout); // a daemon that nobody listens to has not failed
     if (!serving->listener.is_loopback && !serving->access.config.file)
         log_warning("anyone who can reach %s can use every session", serving->listener.url);
 }

@@ -98,6 +98,15 @@ def test_a_variable_may_keep_its_line_end(visd: Program, tmp_path: Path) -> None
     assert visd.run("pull", env=env).stdout == f"{tmp_path}\n"
 
 
+def test_a_daemon_needs_no_standard_output(blobs: Program) -> None:
+    call = ("serve", "--port", 0, "--state", "memory")
+    with blobs.start(*call, preexec_fn=lambda: os.closerange(0, 2)) as process:
+        assert process.stderr
+        assert any("ready" in line for line in process.stderr)
+        process.terminate()
+        assert process.wait(30) == 0
+
+
 def test_lost_output_is_a_failure(visd: Program) -> None:
     assert "standard output" in visd.run("--help", preexec_fn=lambda: os.close(1), status=1).stderr
     with open("/dev/full", "w") as full:
