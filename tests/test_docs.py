@@ -1,4 +1,4 @@
-"""The manual points only at what exists: its links, and the files and make targets that it names."""
+"""The manual points only at what exists: its links, and the files and targets that it names."""
 
 import re
 import subprocess
