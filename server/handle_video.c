@@ -34,6 +34,7 @@ struct upload {
     struct feeder *feeder;
     struct stream *stream; // NULL once the last line is written
     int64_t frames;        // whose results were written
+    struct reply refusal;  // of a frame; it is told once the session is free again
     bool draining;
 };
 
@@ -58,9 +59,12 @@ static void dispose(struct upload *upload) {
 static void end_stream(struct upload *upload, json_t *last) {
     struct buffer line = {0};
     struct status ignored;
-    if (json_write(json_put(last, "frames", json_integer(upload->frames)), &line, &ignored))
-        buffer_append(&line, "\n", 1);
-    stream_end(upload->stream, line.data, line.size);
+    if (json_write(json_put(last, "frames", json_integer(upload->frames)), &line, &ignored)) {
+        stream_add(upload->stream, line.data, line.size);
+        stream_end(upload->stream, "\n", 1);
+    } else {
+        stream_cut(upload->stream);
+    }
     buffer_fini(&line);
     upload->stream = NULL;
 }
@@ -71,6 +75,8 @@ static struct problem problem_of_video(const struct status *status) {
 }
 
 static json_t *describe_outcome(const struct upload *upload, const struct status *outcome) {
+    if (upload->refusal.status.code != STATUS_OK)
+        return problem_describe(problem_of_reply(&upload->refusal));
     if (outcome->code == STATUS_OK)
         return json_pack("{s:b}", "done", true);
     return problem_describe(upload->draining ? problem_draining() : problem_of_video(outcome));
@@ -79,11 +85,11 @@ static json_t *describe_outcome(const struct upload *upload, const struct status
 static void write_result(struct upload *upload, struct reply *reply) {
     if (reply->status.code != STATUS_OK) {
         feeder_stop(upload->feeder, &reply->status);
-        end_stream(upload, problem_describe(problem_of_reply(reply)));
+        upload->refusal = *reply;
         return;
     }
-    buffer_append(&reply->json, "\n", 1);
     stream_add(upload->stream, reply->json.data, reply->json.size);
+    stream_add(upload->stream, "\n", 1);
     upload->frames++;
 }
 
@@ -93,7 +99,7 @@ static void advance(void *context) {
     struct fed_frame *fed;
     while ((fed = feeder_peek(upload->feeder)) &&
            (!upload->stream || upload->draining || stream_has_room(upload->stream))) {
-        if (upload->stream)
+        if (upload->stream && upload->refusal.status.code == STATUS_OK)
             write_result(upload, &fed->reply);
         feeder_pop(upload->feeder);
     }

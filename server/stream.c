@@ -140,3 +140,8 @@ void stream_end(struct stream *stream, const void *last, size_t size) {
     stream_add(stream, last, size);
     stream->ended = true;
 }
+
+void stream_cut(struct stream *stream) {
+    stream->backlog.failed = true;
+    stream_end(stream, NULL, 0);
+}

@@ -34,3 +34,6 @@ void stream_add(struct stream *stream, const void *bytes, size_t size);
 
 // Gives the stream up. The backlog still leaves, followed by `size` last bytes, which always fit.
 void stream_end(struct stream *stream, const void *last, size_t size);
+
+// Gives it up by closing the connection, so that the reader cannot take it for whole.
+void stream_cut(struct stream *stream);
