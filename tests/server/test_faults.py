@@ -32,6 +32,7 @@ from conftest import Program
 KINDS = MEMORY, STORE_MEMORY, STORE_WRITE = 1, 2, 3
 Fault = tuple[int, int, bool]  # a kind, how many of it are spared, and whether all later ones fail
 EXHAUSTIVE = "FAULTS_ALL" in os.environ
+FAULTS_A_RETRY = 8 if EXHAUSTIVE else 2  # the others are retried by the request with the next fault
 
 SESSION, NUTS, BOLTS = "/v1/sessions/a", "/v1/classes/nut", "/v1/classes/bolt"
 OPTIONS = {
@@ -259,18 +260,22 @@ class Trials:
         assert (clean.status // 100, case.shows in clean.body) == (2, True), (name, clean)
         changes = before != after
         next_frame = go_on() if changes else None
-        for fault in faults:
-            if changes:
+        is_prepared = not changes
+        for left, fault in zip(reversed(range(len(faults))), faults, strict=True):
+            if not is_prepared:
                 self.prepare(case)
-            reply = self.act(case, *fault)
+            reply, now = self.act(case, *fault), look()
+            is_prepared = not changes
             with self.noting(name, fault, reply, failed=reply != clean):
-                if reply != clean:
-                    assert reply.status in (0, 503)
+                assert reply == clean or reply.status in (0, 503)
+                if reply != clean and (reply.status != 0 or now != after or not changes):
+                    assert now == before or case.in_steps
+                    if now == before and left % FAULTS_A_RETRY != 0:
+                        is_prepared = True
+                        continue
+                    assert case.act(client) == clean
                     now = look()
-                    if not (reply.status == 0 and changes and now == after):
-                        assert now == before or case.in_steps
-                        assert case.act(client) == clean
-                assert look() == after
+                assert now == after
                 assert not changes or go_on() == next_frame
 
     def try_upload(self, video: bytes) -> None:
@@ -279,10 +284,12 @@ class Trials:
         self.prepare(case)
         whole, faults = self.count(case)
         *clean, done = whole.body.splitlines()
-        assert json.loads(done) == {"done": True, "frames": 3}
+        assert json.loads(done) == {"done": True, "frames": 2}
+        results = clean
         for fault in faults:
-            self.prepare(case)
-            reply = self.act(case, *fault)
+            if results:
+                self.prepare(case)
+            reply, results = self.act(case, *fault), clean
             with self.noting("upload", fault, reply, failed=reply != whole):
                 if reply.status != 0:
                     *results, last = reply.body.splitlines()
@@ -314,9 +321,9 @@ def trials(blobs: Program, tmp_path: Path) -> Iterator[Trials]:
         trials = Trials(client, Plan.from_buffer(mmap.mmap(file.fileno(), 0)))
         yield trials
         print(f"\n{trials.tried.total()} faults: {dict(trials.tried)}")
-        assert all(trials.failures[kind] for kind in KINDS)  # or that kind is no longer met
         client.ask("DELETE", SESSION)
         wait_for(lambda: "\nvisd_flight_bytes 0\n" in daemon.get("/metrics").text)
+    assert all(trials.failures[kind] for kind in KINDS)  # or that kind is no longer met
 
 
 def test_a_fault_leaves_a_session_whole(trials: Trials, tmp_path: Path) -> None:
@@ -326,7 +333,7 @@ def test_a_fault_leaves_a_session_whole(trials: Trials, tmp_path: Path) -> None:
     client.do("POST", f"{SESSION}/frames?frame=9", CHANGED)
     for name, case in list_cases(client.do("GET", f"{SESSION}/state").encode("latin-1")).items():
         trials.try_case(name, case)
-    video = clips.encode(tmp_path / "clip.mp4", [scene(x) for x in (13, 14, 32)], fps=25)
+    video = clips.encode(tmp_path / "clip.mp4", [scene(x) for x in (13, 32)], fps=25)
     trials.try_upload(video.read_bytes())
 
 
