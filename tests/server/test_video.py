@@ -260,3 +260,15 @@ def test_stopping_in_the_middle_of_an_upload(blobs: Program) -> None:
             with pytest.raises(ConnectionError):
                 for _ in range(1000):
                     connection.sendall(bytes(1 << 20))
+
+
+def test_a_refused_frame_is_the_last_that_the_session_sees(blobs: Program, tmp_path: Path) -> None:
+    frames = clips.walk(12)
+    frames[3][:4, :4] = 255, 0, 255  # which the stand-in engine fails on
+    with serve(blobs) as daemon:
+        daemon.create("door")
+        *results, last = lines_of(
+            upload(daemon, clips.encode(tmp_path / "walk.mp4", frames).read_bytes())
+        )
+        assert (len(results), last["frames"], last["code"]) == (3, 3, "engine_failed")
+        assert daemon.track("door", person())["frame"] == 3
