@@ -145,12 +145,13 @@ static bool widen(struct tensor *tensor, const uint8_t *bytes, bool half) {
 
 static bool parse_entry(struct tensors *tensors, const char *name, json_t *entry,
                         struct values *values, struct status *status) {
-    const char *type;
-    json_t *shape;
-    json_int_t begin, end;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape, "data_offsets",
-                    &begin, &end) != 0 ||
-        !json_is_array(shape) || begin < 0 || end < begin)
+    const char *type = json_string_value(json_object_get(entry, "dtype"));
+    json_t *shape = json_object_get(entry, "shape"),
+           *range = json_object_get(entry, "data_offsets");
+    json_t *first = json_array_get(range, 0), *last = json_array_get(range, 1);
+    json_int_t begin = json_integer_value(first), end = json_integer_value(last);
+    if (!type || !json_is_array(shape) || json_array_size(range) != 2 || !json_is_integer(first) ||
+        !json_is_integer(last) || begin < 0 || end < begin)
         return FAIL(status, STATUS_INVALID, "its entry in the header is damaged");
     if ((size_t)end > values->size)
         return FAIL(status, STATUS_INVALID, "the file is cut short");

@@ -1,6 +1,6 @@
 // starved-engine FOLDER [ADAPTER]: loads a model and runs every kind of job on it, again and again,
-// and each time fails an allocation at one more place in our code. With EVERY=1 it fails every
-// allocation in turn. Each must end as STATUS_NO_MEMORY. Prints how many it failed.
+// and each time fails an allocation at one more place in our code. With EVERY=N it fails every
+// Nth allocation in turn. Each must end as STATUS_NO_MEMORY. Prints how many it failed.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,8 @@
 enum { SIDE = 64, MAX_PLACES = 1024 };
 
 static struct {
-    bool every, struck;
+    long every;
+    bool struck;
     int rounds, allocations;  // the second, in this round
     void *places[MAX_PLACES]; // by round
 } famine;
@@ -20,7 +21,7 @@ static bool strikes(void *place) {
     if (famine.struck)
         return false;
     if (famine.every)
-        return famine.struck = famine.allocations++ == famine.rounds;
+        return famine.struck = famine.allocations++ == famine.rounds * famine.every;
     for (int i = 0; i < famine.rounds; i++)
         if (famine.places[i] == place)
             return false;
@@ -29,6 +30,7 @@ static bool strikes(void *place) {
 }
 
 // The linker sends our own calls here, and not those of the libraries.
+// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses): the linker's names
 #define WRAP(name, parameters, ...)                                                                \
     void *__real_##name parameters;                                                                \
     void *__wrap_##name parameters {                                                               \
@@ -41,6 +43,7 @@ WRAP(realloc, (void *old, size_t size), old, size)
 WRAP(reallocarray, (void *old, size_t count, size_t size), old, count, size)
 WRAP(aligned_alloc, (size_t alignment, size_t size), alignment, size)
 WRAP(strdup, (const char *text), text)
+// NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
 
 static struct status run_jobs(struct engine *engine) {
     static uint8_t pixels[SIDE * SIDE * 3];
@@ -69,8 +72,9 @@ int main(int argc, char **argv) {
                                    .model_folder = argv[1],
                                    .adapter_path = argc > 2 ? argv[2] : NULL,
                                    .threads = 1};
-    for (famine.every = getenv("EVERY"); famine.every || famine.rounds < MAX_PLACES;
-         famine.rounds++) {
+    const char *every = getenv("EVERY");
+    famine.every = every ? strtol(every, NULL, 10) : 0;
+    for (; famine.every || famine.rounds < MAX_PLACES; famine.rounds++) {
         famine.struck = false;
         famine.allocations = 0;
         struct status status;

@@ -18,11 +18,11 @@ from serving import Json, ids, ok, problem, serve
 
 from conftest import BUILD, ROOT, Program
 from random_mask2former import SMALL, Mask2Former
-from tiny_model import Model, draw_set
+from tiny_adapter import train_once
+from tiny_model import draw_set
 
 REAL = os.environ.get("TEST_CUDA_PLUGIN")
 PLUGIN = Path(REAL or BUILD / "libvisd-cuda-emulated.so")
-FRAMES = 14  # the fewest of which training holds one back
 
 emulated = pytest.mark.skipif(bool(REAL), reason="only the emulated GPU fails when it is told to")
 without_driver = pytest.mark.skipif(
@@ -45,26 +45,23 @@ class Setup:
 
 @pytest.fixture(scope="module")
 def folder(clean_env: dict[str, str], tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """A tiny DETR with an adapter for masks, the set that it was trained on, and a short clip."""
-    folder = tmp_path_factory.mktemp("cuda")
-    (folder / "set.json").write_text(json.dumps(draw_set(folder / "images", FRAMES)))
-    draw_set(folder / "clip", 3)
-    Model().save(folder / "model")
-    train(Program(BUILD / "visd", clean_env), folder, "masks", "--batch", 1, "--steps", 8)
-    return folder
+    return train_once(clean_env, tmp_path_factory)
 
 
-def train(visd: Program, folder: Path, part: str, *flags: object) -> Path:
-    call = ["train", folder / "set.json", "--model", folder / "model", "--size", 64, "--threads", 1]
-    visd.run(*call, "--learn", part, "--out", folder / part, *flags)
-    return folder / part
+def train(visd: Program, folder: Path, out: Path, *flags: object) -> Path:
+    """Two steps of the part that `out` is named after."""
+    call = ["train", folder / "set.json", "--size", 64, "--threads", 1, "--steps", 2]
+    visd.run(*call, "--learn", out.name, "--out", out, *flags)
+    return out
 
 
 @pytest.fixture
-def detr(visd: Program, folder: Path) -> Setup:
-    flags = {"MODEL": folder / "model", "ADAPTER": folder / "masks", "CUDA_PLUGIN": PLUGIN}
+def detr(visd: Program, folder: Path, tmp_path: Path) -> Setup:
+    """The tiny DETR on a short clip."""
+    draw_set(tmp_path / "clip", 3)
+    flags = {"MODEL": folder / "model", "ADAPTER": folder / "out/masks", "CUDA_PLUGIN": PLUGIN}
     env = {f"VISD_{name}": str(value) for name, value in flags.items()}
-    return Setup(Program(visd.path, {**visd.env, **env, "VISD_THREADS": "2"}), folder / "clip")
+    return Setup(Program(visd.path, {**visd.env, **env, "VISD_THREADS": "2"}), tmp_path / "clip")
 
 
 def assert_alike(got: list[Json], wanted: list[Json], tolerance: float) -> None:
@@ -86,9 +83,9 @@ ON_CPU = ("--device", "cpu", "--precision", "fp32")
 ON_GPU = ("--device", "cuda", "--log-level", "debug")
 
 
-def test_detr_with_every_head_matches_the_cpu(detr: Setup, folder: Path) -> None:
-    adapter = train(detr.visd, folder, "tracks", "--steps", 2)
-    adapter = train(detr.visd, folder, "unknown", "--steps", 2, "--adapter", adapter)
+def test_detr_with_every_head_matches_the_cpu(detr: Setup, folder: Path, tmp_path: Path) -> None:
+    adapter = train(detr.visd, folder, tmp_path / "tracks")
+    adapter = train(detr.visd, folder, tmp_path / "unknown", "--adapter", adapter)
     flags = ("--adapter", adapter, "--set", "tracker=rovis", "--set", "min_score=0.1")
     got, log = detr.track(*flags, *ON_GPU, order=2)
     assert_alike(got, detr.track(*flags, *ON_CPU)[0], 0.02)

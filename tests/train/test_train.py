@@ -18,10 +18,9 @@ import numpy as np
 import pytest
 
 from conftest import BUILD, Program
+from tiny_adapter import FLAGS, STEPS, train_once
 from tiny_model import BACKBONE, Model, Tensors, draw_set
 
-STEPS = 12
-IMAGES = 14  # the fewest of which one is held back
 Labels = dict[str, Any]
 
 
@@ -34,8 +33,7 @@ class Trainer:
     labels: Path
 
     def call(self, out: Path, *flags: object) -> list[object]:
-        call = ["train", self.labels, "--model", self.model, "--out", out, "--steps", STEPS]
-        return [*call, "--batch", 1, "--size", 64, "--threads", 1, *flags]
+        return ["train", self.labels, "--model", self.model, "--out", out, *FLAGS, *flags]
 
     def run(self, out: Path, *flags: object, status: int = 0) -> str:
         return self.visd.run(*self.call(out, *flags), status=status).stderr
@@ -67,18 +65,14 @@ class Trainer:
 
 @pytest.fixture(scope="module")
 def trainer(clean_env: dict[str, str], tmp_path_factory: pytest.TempPathFactory) -> Trainer:
-    folder = tmp_path_factory.mktemp("train")
-    (folder / "set.json").write_text(json.dumps(draw_set(folder / "images", IMAGES)))
-    return Trainer(
-        Program(BUILD / "visd", clean_env), Model().save(folder / "model"), folder / "set.json"
-    )
+    folder = train_once(clean_env, tmp_path_factory)
+    return Trainer(Program(BUILD / "visd", clean_env), folder / "model", folder / "set.json")
 
 
-@pytest.fixture(scope="module")
-def trained(trainer: Trainer, tmp_path_factory: pytest.TempPathFactory) -> tuple[Path, str]:
+@pytest.fixture
+def trained(trainer: Trainer) -> tuple[Path, str]:
     """The adapter and the log of an unbroken run."""
-    adapter = tmp_path_factory.mktemp("trained") / "adapter.safetensors"
-    return adapter, trainer.run(adapter)
+    return trainer.labels.parent / "out/masks", trainer.labels.with_name("log").read_text()
 
 
 def test_the_heads_learn(trainer: Trainer, trained: tuple[Path, str]) -> None:
@@ -135,7 +129,8 @@ def test_an_interrupted_run_resumes_under_its_own_recipe_alone(
     checkpoint.write_bytes(whole[:-1])
     assert re.search(r"out\.checkpoint: .* cut short", trainer.run(out, status=1))
 
-    checkpoint.write_bytes(whole)
+    saved.notes |= {"visd_checkpoint": "1", "steps": f"{STEPS - 1}"}
+    nearly_done = saved.save(checkpoint).read_bytes()
     older = Tensors({}, {"visd_adapter": "1"}).save(out).read_bytes()
     full_disk = trainer.visd.run(
         *trainer.call(out),
@@ -145,8 +140,9 @@ def test_an_interrupted_run_resumes_under_its_own_recipe_alone(
     )
     assert "out.checkpoint: File too large" in full_disk.stderr
     assert {*tmp_path.iterdir()} == {out, checkpoint}
-    assert (out.read_bytes(), checkpoint.read_bytes()) == (older, whole)
+    assert (out.read_bytes(), checkpoint.read_bytes()) == (older, nearly_done)
 
+    checkpoint.write_bytes(whole)
     assert f"resuming at step {step}" in trainer.run(out)
     assert out.read_bytes() == trained[0].read_bytes()
     assert list(tmp_path.iterdir()) == [out]

@@ -4,7 +4,7 @@ import base64
 import json
 from pathlib import Path
 
-from conftest import Program
+from conftest import BUILD, Program
 from tiny_model import Model, draw_set
 
 
@@ -48,3 +48,8 @@ def test_classes_are_added_in_turn_and_the_earlier_ones_stay(visd: Program, tmp_
     train("classes", "first", "second")
     assert find("second", "fern") == ferns
     assert "would not fit new looks" in train("looks", "second", "none", status=1)
+
+    # Now that there is an adapter with every part.
+    train("tracks", "second", "whole")
+    starved = Program(BUILD / "starved-engine", visd.env).run(model, tmp_path / "whole")
+    assert int(starved.stdout) > 50

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 
 from conftest import BUILD, Program
+from tiny_adapter import train_once
 from tiny_model import Model, Tensors, draw_set
 
 IMAGES = 6
+
+pytestmark = pytest.mark.xdist_group("tracks")  # so that `school` is made once
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def school(clean_env: dict[str, str], tmp_path_factory: pytest.TempPathFactory) 
     labels.write_text(json.dumps(draw_set(folder / "images", IMAGES)))
     Model().save(folder / "model")
     school = School(Program(BUILD / "visd", clean_env), folder)
-    school.run("train", labels, "--out", folder / "masks", "--steps", 8, "--batch", 1, "--size", 64)
+    (folder / "masks").symlink_to(train_once(clean_env, tmp_path_factory) / "out/masks")
     school.train(labels, folder / "tracks", "--steps", 24, "--learning-rate", 0.02)
     return school
 

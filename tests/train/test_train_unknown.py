@@ -5,23 +5,26 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from conftest import Program
+from tiny_adapter import train_once
 from tiny_model import Model, Tensors, draw_set
 
 ALL_PARTS = "scratch,fusion,objectness,pseudo,class-free,class-specific"
 
 
-def test_learns_boxes_and_leaves_known_objects_alone(visd: Program, tmp_path: Path) -> None:
+def test_learns_boxes_and_leaves_known_objects_alone(
+    visd: Program, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> None:
     labels = draw_set(tmp_path / "images", 8)
     labels["categories"] += [{"id": i, "name": f"thing {i}"} for i in (2, 3, 4)]
     for annotation in labels["annotations"][4:]:
         annotation["category_id"] = 4  # the fifth category is hidden
     (tmp_path / "set.json").write_text(json.dumps(labels))
     shared = (tmp_path / "set.json", "--model", Model().save(tmp_path / "model"))
-    masks, out = tmp_path / "masks.safetensors", tmp_path / "out.safetensors"
-    visd.run("train", *shared, "--size", 64, "--batch", 1, "--steps", 10, "--out", masks)
+    masks, out = train_once(visd.env, tmp_path_factory) / "out/masks", tmp_path / "out.safetensors"
 
     def train(parts: str, steps: int, *flags: object, status: int = 0) -> str:
         call = ("--learn", "unknown", "--parts", parts, "--size", 64, "--steps", steps, *flags)

@@ -194,10 +194,19 @@ static float *unpack(const struct tensor *tensor, int64_t padding, bool mirrored
     return values;
 }
 
-static void finish(const struct job *job, const int64_t at[4], float sum) {
-    for (const struct tensor *b = job->addends; b < job->addends + job->count; b++)
-        sum += b->values ? emulator_read(b->type, b->values, offset_of(b, at)) : sum < 0 ? -sum : 0;
-    emulator_write(job->y.type, job->y.values, offset_of(&job->y, at), sum);
+// Takes a sum for each channel of the position `at`.
+static void finish(const struct job *job, const int64_t at[4], float *sums) {
+    int64_t channels = job->y.sizes[C];
+    for (const struct tensor *b = job->addends; b < job->addends + job->count; b++) {
+        size_t first = offset_of(b, at), step = offset_of(b, (int64_t[4]){[C] = 1});
+        for (int64_t c = 0; c < channels; c++)
+            sums[c] += b->values     ? emulator_read(b->type, b->values, first + c * step)
+                       : sums[c] < 0 ? -sums[c]
+                                     : 0;
+    }
+    size_t first = offset_of(&job->y, at);
+    for (int64_t c = 0; c < channels; c++)
+        emulator_write(job->y.type, job->y.values, first + c * job->y.strides[C], sums[c]);
 }
 
 static void convolve(const void *data) {
@@ -205,7 +214,7 @@ static void convolve(const void *data) {
     const int64_t *in = job->x.sizes, *out = job->y.sizes, size = job->kernel.sizes[H];
     int64_t line = (in[W] + 2 * job->padding) * in[C], span = size * in[C];
     float *x = unpack(&job->x, job->padding, false), *patch = malloc(size * span * sizeof(float));
-    float *kernel = unpack(&job->kernel, 0, job->mirrored);
+    float *kernel = unpack(&job->kernel, 0, job->mirrored), *sums = calloc(out[C], sizeof(float));
     for (int64_t i = 0; i < out[N] * out[H] * out[W]; i++) {
         int64_t at[] = {i / out[W] / out[H], 0, i / out[W] % out[H], i % out[W]};
         const float *corner = x +
@@ -213,9 +222,11 @@ static void convolve(const void *data) {
                               at[W] * job->stride * in[C];
         for (int64_t row = 0; row < size; row++)
             memcpy(patch + row * span, corner + row * line, span * sizeof(float));
-        for (; at[C] < out[C]; at[C]++)
-            finish(job, at, emulator_dot(patch, kernel + at[C] * size * span, size * span));
+        for (int64_t c = 0; c < out[C]; c++)
+            sums[c] = emulator_dot(patch, kernel + c * size * span, size * span);
+        finish(job, at, sums);
     }
+    free(sums);
     free(kernel);
     free(patch);
     free(x);

@@ -30,6 +30,9 @@ void emulator_write(cudaDataType type, void *values, size_t index, float value) 
     ((uint16_t *)values)[index] = (bits > 0x7fff ? 0x7fff : bits) | (signbit(value) ? 0x8000 : 0);
 }
 
+#ifdef __x86_64__
+__attribute__((target_clones("fma", "default")))
+#endif
 __attribute__((no_sanitize("address", "undefined"), optimize("O3"))) float
 emulator_dot(const float *a, const float *b, size_t count) {
     float sum = 0;
