@@ -154,8 +154,8 @@ class World:
 
     def _start(self) -> Daemon:
         """None is stopped but by SIGKILL."""
-        started = serve(self.blobs, "--state", self.folder, status=-signal.SIGKILL)
-        daemon = self.stack.enter_context(started)
+        flags = "--state", self.folder, "--after-timeout-s=60"
+        daemon = self.stack.enter_context(serve(self.blobs, *flags, status=-signal.SIGKILL))
         self.stack.callback(lambda: (daemon.process.kill(), daemon.process.wait()))
         return daemon
 

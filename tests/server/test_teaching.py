@@ -5,6 +5,7 @@ import io
 import json
 import sqlite3
 import struct
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
@@ -264,13 +265,15 @@ def test_a_name_outlasts_a_catalog_that_was_read_while_its_class_was_forgotten(
     blobs: Program, tmp_path: Path
 ) -> None:
     gate = Gate(tmp_path)
-    slow = {"BLOB_ENGINE_HEADS": "c", "BLOB_ENGINE_BATCH": "1", **gate.env}
+    slow = {"BLOB_ENGINE_HEADS": "c", "BLOB_ENGINE_BATCH": "1", "BLOB_ENGINE_DELAY_MS": "60"}
     with (
         serve(blobs, "--state", tmp_path / "state") as first,
-        serve(blobs, "--state", tmp_path / "state", env=slow) as behind,
+        serve(
+            blobs, "--state", tmp_path / "state", "--after-timeout-s=60", env=slow | gate.env
+        ) as behind,
     ):
         ok(show(first, "nut"), 201)
-        first.create("a", unknown=True)
+        first.create("a", unknown=True, classes=["nut"])
         nut = track_at(first.track("a", SCENE, frame=0), NUT[1])
         behind.track("a", SCENE, frame=1)
         # They are let in under the catalog that has the class, and keep the session loaded.
@@ -282,6 +285,7 @@ def test_a_name_outlasts_a_catalog_that_was_read_while_its_class_was_forgotten(
         gate.wait_until_holding()
         ok(name(first, "nut", nut["track_id"]), 201)
         first.track("a", SCENE, frame=2)
+        time.sleep(0.2)  # for it to load that, before its reading ends
         gate.open()
         ok(reading.result())
         for connection in held:
