@@ -29,6 +29,7 @@ static struct node *build_detr(struct model *model, struct scope *base, struct n
     struct detr_config config;
     struct status status;
     REQUIRE(detr_config_parse(&config, model->json, &status));
+    config.labels = model->config.labels;
     if (MAX(MAX(config.width, config.queries),
             MAX(config.encoder.feed_forward, config.decoder.feed_forward)) > MAX_WIDTH ||
         MAX(config.encoder.layers, config.decoder.layers) > MAX_LAYERS)
