@@ -31,6 +31,7 @@ struct fit {
     float (*matrix)[LOOK_FINE_SIZE];           // its lower triangle
     float (*sums)[LOOK_PARTS][LOOK_FINE_SIZE]; // by class
     int *counts;                               // likewise
+    float *lengths;                            // likewise, of the sum of the whole's looks
 };
 
 static void add_to_matrix(struct fit *fit, const float *look) {
@@ -41,12 +42,9 @@ static void add_to_matrix(struct fit *fit, const float *look) {
 static void add_other(struct fit *fit, const struct look *other) {
     float look[LOOK_FINE_SIZE];
     look_unpack(other, fit->level, look);
-    for (int i = 0; i < fit->class_count; i++) {
-        const float *sum = fit->sums[i][0];
-        if (vector_dot(look, sum, fit->size) >
-            SIBLING_COSINE * sqrtf(vector_dot(sum, sum, fit->size)))
+    for (int i = 0; i < fit->class_count; i++)
+        if (vector_dot(look, fit->sums[i][0], fit->size) > SIBLING_COSINE * fit->lengths[i])
             return;
-    }
     add_to_matrix(fit, look);
 }
 
@@ -61,6 +59,8 @@ static void gather(struct fit *fit, const struct engine_info *model) {
             add_to_matrix(fit, look);
         }
     }
+    for (int i = 0; i < fit->class_count; i++)
+        fit->lengths[i] = sqrtf(vector_dot(fit->sums[i][0], fit->sums[i][0], fit->size));
     for (int i = 0; i < fit->sample_count; i++)
         for (int k = 0; k < fit->samples[i].study->other_count; k++)
             add_other(fit, &fit->samples[i].study->others[k]);
@@ -143,8 +143,9 @@ bool taught_fit(struct taught_class *classes, int class_count, const struct taug
                       sample_count,
                       .matrix = malloc(LOOK_FINE_SIZE * sizeof *fit.matrix),
                       .sums = malloc(class_count * sizeof *fit.sums),
-                      .counts = calloc(class_count, sizeof *fit.counts)};
-    bool ok = fit.matrix && fit.sums && fit.counts;
+                      .counts = calloc(class_count, sizeof *fit.counts),
+                      .lengths = calloc(class_count, sizeof *fit.lengths)};
+    bool ok = fit.matrix && fit.sums && fit.counts && fit.lengths;
     if (ok)
         describe_classes(&fit);
     for (; ok && fit.level < LOOK_LEVELS; fit.level++)
@@ -152,6 +153,7 @@ bool taught_fit(struct taught_class *classes, int class_count, const struct taug
     free(fit.matrix);
     free(fit.sums);
     free(fit.counts);
+    free(fit.lengths);
     return ok || FAIL_MEMORY(status);
 }
 
