@@ -251,7 +251,7 @@ bool session_is_stray(const struct ticket *frame) {
 
 // A frame that was started ahead of its turn may have been passed by a PUT, here or elsewhere.
 static bool has_old_options(const struct ticket *frame) {
-    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): they were copied byte for byte
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison, cert-*): copied byte for byte
     return memcmp(&frame->options, &frame->session->state.options, sizeof frame->options) != 0;
 }
 

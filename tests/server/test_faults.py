@@ -154,8 +154,14 @@ def asking(method: str, path: str, body: bytes = b"") -> Callable[[Client], Repl
     return lambda client: client.ask(method, path, body)
 
 
-def with_bolts(examples: int) -> Callable[[Client], object]:
-    return lambda client: (client.teach_bolts(examples), client.start_afresh())
+def with_bolts(examples: int, less_one: bool = False) -> Callable[[Client], None]:
+    def prepare(client: Client) -> None:
+        client.teach_bolts(examples)
+        client.start_afresh()
+        if less_one:
+            client.forget_last_bolt()
+
+    return prepare
 
 
 def list_cases(exported: bytes) -> dict[str, Case]:
@@ -210,7 +216,7 @@ TEACHING_CASES = {
     "frame after a change of classes": Case(
         asking("POST", f"{SESSION}/frames?frame=1", MOVED),
         '"bolt"',
-        lambda client: (with_bolts(2)(client), client.forget_last_bolt()),
+        with_bolts(2, less_one=True),
     ),
 }
 

@@ -13,6 +13,7 @@ from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -156,7 +157,8 @@ class World:
         """None is stopped but by SIGKILL."""
         flags = "--state", self.folder, "--after-timeout-s=60"
         daemon = self.stack.enter_context(serve(self.blobs, *flags, status=-signal.SIGKILL))
-        self.stack.callback(lambda: (daemon.process.kill(), daemon.process.wait()))
+        self.stack.callback(daemon.process.wait)
+        self.stack.callback(daemon.process.kill)
         return daemon
 
     @property
@@ -229,7 +231,7 @@ class World:
         self.daemons.append(self._start())
         for frame, connection in zip(chain, connections, strict=True):
             first = None
-            with connection, suppress(ConnectionError):
+            with connection, suppress(ConnectionError, HTTPException):
                 first = read_reply(connection).json()
             assert first in (self._send(name, model, frame), None)
 

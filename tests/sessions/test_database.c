@@ -90,9 +90,9 @@ Test(database, the_format_before_is_upgraded_and_its_sessions_counted) {
 
 // SQLite's calls come here.
 static atomic_int sync_count;
-int fdatasync(int file) {
+int fdatasync(int fildes) {
     sync_count++;
-    return fsync(file);
+    return fsync(fildes);
 }
 
 static void note_written(const struct status *status, int64_t version, void *written) {

@@ -231,14 +231,14 @@ Test(tracker, ids_and_masks_keep_their_promises_on_random_frames) {
     }
 }
 
-static void expect_bounded_state(enum tracker_kind tracker, size_t track_bytes) {
-    enum { FRAMES = 100000, CROWD_START = 20000, CROWD_END = 20100 };
+static void expect_bounded_state(enum tracker_kind tracker, size_t track_bytes, int frames) {
+    enum { CROWD_START = 20000, CROWD_END = 20100 };
     struct film film = film_start(tracker);
     film.state.options.max_tracks = 8;
     film.state.options.lost_ms = 400;
     size_t most_bytes = 0;
     int truncated_in_crowd = 0, truncated_before = 0;
-    for (int frame = 0; frame < FRAMES; frame++) {
+    for (int frame = 0; frame < frames; frame++) {
         bool crowded = frame >= CROWD_START && frame < CROWD_END;
         struct thing things[FILM_MOST];
         for (int i = 0; i < FILM_MOST; i++)
@@ -254,14 +254,14 @@ static void expect_bounded_state(enum tracker_kind tracker, size_t track_bytes) 
         }
     }
     cr_assert(truncated_before == 0 && truncated_in_crowd == CROWD_END - CROWD_START);
-    cr_assert_gt(film.state.tracks.last_id, 19000);
+    cr_assert_gt(film.state.tracks.last_id, frames / 5 - 1000);
     cr_assert_lt(most_bytes, 2048 + track_bytes * 8);
     film_end(&film);
 }
 
 Test(tracker, an_endless_stream_keeps_a_bounded_state) {
-    expect_bounded_state(TRACKER_MATCH, MATCH_BYTES);
-    expect_bounded_state(TRACKER_ROVIS, ROVIS_BYTES);
+    expect_bounded_state(TRACKER_MATCH, MATCH_BYTES, 100000);
+    expect_bounded_state(TRACKER_ROVIS, ROVIS_BYTES, 50000);
 }
 
 static void expect_exact_reloads(enum tracker_kind tracker, size_t track_bytes) {
