@@ -108,7 +108,7 @@ class Client:
                 answer = link.recv(PATIENCE_S, decode=False)
                 return reply_of(json.loads(answer).get("status", 200), answer)
         except InvalidStatus as refusal:
-            return reply_of(refusal.response.status_code, refusal.response.body)
+            return reply_of(refusal.response.status_code, bytes(refusal.response.body))
         except (ConnectionError, EOFError, WebSocketException):
             return Reply(0)
 
