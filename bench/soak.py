@@ -137,7 +137,7 @@ def main() -> None:
         load = Load(daemon)
         faults = soak(load, Path(folder, "old"), options)
         with serve("auto", f"{folder}/new") as new:
-            faults += race(load, Load(new), min(options.sessions, 200))
+            faults += race(load, Load(new), max(options.sessions // 10, 1))
     if faults:
         sys.exit("\n".join(faults))
     print("\nLevel.")
