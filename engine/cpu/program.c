@@ -147,15 +147,19 @@ bool workspace_reserve(struct workspace *workspace, size_t size, struct status *
         return true;
     workspace_fini(workspace);
     size = ROUND_UP(size + 1, HUGE_PAGE);
-    if (!(workspace->bytes = aligned_alloc(HUGE_PAGE, size)))
+    // Not from the heap, where the advice would outlast it and swell whatever came to lie there.
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED)
         return FAIL_MEMORY(status);
-    madvise(workspace->bytes, size, MADV_HUGEPAGE);
+    madvise(bytes, size, MADV_HUGEPAGE);
+    workspace->bytes = bytes;
     workspace->size = size;
     return true;
 }
 
 void workspace_fini(struct workspace *workspace) {
-    free(workspace->bytes);
+    if (workspace->bytes)
+        munmap(workspace->bytes, workspace->size);
     *workspace = (struct workspace){0};
 }
 
