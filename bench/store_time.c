@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "sessions/events.h"
 #include "sessions/state.h"
 #include "sessions/store/store.h"
 
