@@ -21,10 +21,12 @@ $(EMULATED_PLUGIN): $(call objects,$(PLUGIN_SOURCES) $(EMULATOR_SOURCES)) \
 	@echo "ld $@"
 	@$(CC) $(CFLAGS) -shared $^ -lm -o $@
 
+# Under AddressSanitizer, cuDNN finds its other libraries only by the old kind of run path.
 WRAPPED := cudnnBackendSetAttribute cudnnBackendExecute cublasLtMatmulAlgoGetHeuristic
 $(BUILD)/library-plans: $(call objects,tests/engine/library_plans.c base/status.c \
 		$(addprefix engine/cuda/,assets.c cublas.c cudnn.c gpu.c))
-	@echo "ld $@" && $(CC) $(CFLAGS) $(LDFLAGS) $^ $(WRAPPED:%=-Wl,--wrap=%) $(CUDA_LIBS) -o $@
+	@echo "ld $@" && $(CC) $(CFLAGS) $(LDFLAGS) $^ $(WRAPPED:%=-Wl,--wrap=%) $(CUDA_LIBS) \
+		-Wl,--disable-new-dtags -o $@
 
 # The real plug-in is compiled, linked and loaded, and then finds no driver.
 CUDA_CHECKED := $(PLUGIN) $(EMULATED_PLUGIN) $(BUILD)/library-plans

@@ -78,7 +78,8 @@ SANITIZER_OPTIONS := ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return
 	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1 \
 	LSAN_OPTIONS='suppressions="$(CURDIR)/tests/leaks.supp":print_suppressions=0' \
 	TSAN_OPTIONS='halt_on_error=1:abort_on_error=1:suppressions="$(CURDIR)/tests/races.supp"'
-PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $(JOBS)
+# One more test than cores at a time, since many wait for a timeout.
+PYTEST = $(SANITIZER_OPTIONS) BUILD=$(BUILD) $(VENV)/bin/pytest --quiet --numprocesses $$(($(JOBS) + 1))
 
 # One Criterion test at a time: side by side, with different timeouts, its own runner leaks.
 check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(CUDA_CHECKED) $(VENV)/installed
