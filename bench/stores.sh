@@ -19,7 +19,7 @@ for settings in "--appendonly no" "--appendonly yes --appendfsync "{everysec,alw
         sleep 0.1
     done
     echo "Redis with $settings" && "$timer" "redis://127.0.0.1:$port"
-    kill -9 $!
+    kill $!
     wait $! 2>/dev/null || true
     rm -rf "$data"
 done

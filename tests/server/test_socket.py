@@ -193,12 +193,11 @@ def test_a_live_flood_keeps_the_newest(blobs: Program, tmp_path: Path) -> None:
                 link.send(person())
                 gate.wait_until_holding()
             assert link.ping().wait(PATIENCE_S)  # all were read, though the engine stands still
+            wait_for(lambda: 'outcome="skipped"} 98' in daemon.get("/metrics").text)
             gate.open()
             answers = [answer(link) for _ in range(100)]
     assert [each["frame"] for each in answers] == list(range(100))
-    tracked = [each["frame"] for each in answers if not each.get("skipped")]
-    assert (tracked[0], tracked[-1]) == (0, 99)
-    assert len(tracked) <= 4
+    assert [each["frame"] for each in answers if not each.get("skipped")] == [0, 99]
 
 
 def test_a_client_that_never_reads_is_not_read(blobs: Program) -> None:
