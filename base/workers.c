@@ -2,6 +2,7 @@
 // loop.
 #include "base/workers.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 struct workers {
     struct workers_config config;
     uv_async_t wake_loop;
+    bool delivering;
     pthread_mutex_t lock; // guards what follows
     pthread_cond_t wake_thread;
     TAILQ_HEAD(, task_lane) waiting;
@@ -79,10 +81,12 @@ static void deliver(uv_async_t *handle) {
     pthread_mutex_lock(&workers->lock);
     TAILQ_CONCAT(&finished, &workers->finished, link);
     pthread_mutex_unlock(&workers->lock);
+    workers->delivering = true;
     for (struct task *task = TAILQ_FIRST(&finished), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         task->done(task->subject);
     }
+    workers->delivering = false;
 }
 
 struct workers *workers_create(uv_loop_t *loop, const struct workers_config *config,
@@ -128,6 +132,7 @@ static void release(uv_handle_t *handle) {
 void workers_destroy(struct workers *workers) {
     if (!workers)
         return;
+    assert(!workers->delivering);
     pthread_mutex_lock(&workers->lock);
     workers->stopping = true;
     pthread_cond_broadcast(&workers->wake_thread);

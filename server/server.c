@@ -38,21 +38,22 @@ struct server {
     struct status status;
 };
 
-static void close_handles(struct server *server) {
+static void close_the_rest(uv_handle_t *drain_timer) {
+    struct server *server = drain_timer->loop->data;
+    service_destroy(server->api.service);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_close((uv_handle_t *)&server->signals[i], NULL);
         signal(stop_signals[i], SIG_IGN); // a repeated one must not spoil a clean exit
     }
     uv_close((uv_handle_t *)&server->hangup, NULL);
     signal(SIGHUP, SIG_IGN);
-    uv_close((uv_handle_t *)&server->drain_timer, NULL);
     uv_close((uv_handle_t *)&server->loaded, NULL);
 }
 
+// This may be inside an answer of the store's, with others to follow, so the service ends later.
 static void on_webhook_closed(void *context) {
     struct server *server = context;
-    service_destroy(server->api.service);
-    close_handles(server);
+    uv_close((uv_handle_t *)&server->drain_timer, close_the_rest);
 }
 
 static void on_http_closed(void *context) {
@@ -207,7 +208,7 @@ static void start(struct server *server) {
     struct http_app app = routes_app(&server->api);
     server->http = http_create(&server->loop, config->socket, &config->http, app, &server->status);
     if (!server->http) {
-        close_handles(server);
+        uv_close((uv_handle_t *)&server->drain_timer, close_the_rest);
         return;
     }
     config->listening(config->context);
