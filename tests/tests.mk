@@ -88,9 +88,10 @@ check: $(BUILD)/unit $(BUILD)/visd $(BUILD)/visd-blobs $(PROBES) $(CUDA_CHECKED)
 
 # Only with the stand-in engine: libgomp is not instrumented, so the real one looks full of races.
 # And only through the programs: Criterion's runner crashes under ThreadSanitizer. What is left out
-# uses the same threads as `visd track`.
+# uses the same threads as what is run.
 check-threads: $(BUILD)/visd $(BUILD)/visd-blobs $(VENV)/installed
-	$(PYTEST) -m stand_in --ignore tests/bench --ignore-glob '*/test_eval*'
+	$(PYTEST) -m stand_in --ignore tests/bench --ignore-glob '*/test_eval*' \
+		--ignore tests/cli/test_track_identity.py --ignore tests/server/test_faults.py
 
 # Every fault of which `check` tries a sample. It takes minutes.
 faults: $(VENV)/installed
