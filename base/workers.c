@@ -2,7 +2,6 @@
 // loop.
 #include "base/workers.h"
 
-#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,6 @@
 struct workers {
     struct workers_config config;
     uv_async_t wake_loop;
-    bool delivering;
     pthread_mutex_t lock; // guards what follows
     pthread_cond_t wake_thread;
     TAILQ_HEAD(, task_lane) waiting;
@@ -81,12 +79,10 @@ static void deliver(uv_async_t *handle) {
     pthread_mutex_lock(&workers->lock);
     TAILQ_CONCAT(&finished, &workers->finished, link);
     pthread_mutex_unlock(&workers->lock);
-    workers->delivering = true;
     for (struct task *task = TAILQ_FIRST(&finished), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         task->done(task->subject);
     }
-    workers->delivering = false;
 }
 
 struct workers *workers_create(uv_loop_t *loop, const struct workers_config *config,
@@ -132,7 +128,6 @@ static void release(uv_handle_t *handle) {
 void workers_destroy(struct workers *workers) {
     if (!workers)
         return;
-    assert(!workers->delivering);
     pthread_mutex_lock(&workers->lock);
     workers->stopping = true;
     pthread_cond_broadcast(&workers->wake_thread);

@@ -46,7 +46,6 @@ struct workers *workers_create(uv_loop_t *loop, const struct workers_config *con
                                struct status *status);
 
 // Runs what is still waiting, and calls each `done`, which must submit nothing. Accepts NULL.
-// Never call it from a `done`: those after it would find their owner gone.
 void workers_destroy(struct workers *workers);
 
 void workers_submit(struct workers *workers, struct task *task);

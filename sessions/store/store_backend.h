@@ -21,6 +21,7 @@ struct store {
     struct store_config config;
     int64_t self; // this process, as a holder
     bool in_memory, closing;
+    int answering;             // ops whose `done` is running
     const struct status *link; // of the connection, if there is one
     atomic_size_t reply_bytes;
     atomic_int session_count;
