@@ -1,4 +1,5 @@
 // Chooses a back end, and words its refusals, so that every store says the same.
+#include <assert.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,7 +88,10 @@ void store_finish(void *subject) {
         word_refusal(op);
     if (config->posted && has_posted(op))
         config->posted(config->context);
+    struct store *store = op->store; // `done` may free the op
+    store->answering++;
     op->done(op->context);
+    store->answering--;
 }
 
 void store_submit(struct store *store, struct store_op *op) {
@@ -152,6 +156,7 @@ struct store *store_open(uv_loop_t *loop, const struct store_config *config,
 void store_close(struct store *store) {
     if (!store)
         return;
+    assert(store->answering == 0); // the answers after that one would find the store gone
     store->closing = true;
     store->close(store);
 }
