@@ -88,7 +88,7 @@ $(BUILD)/obj/%.o: %.c | libraries
 
 # The compiler does not list what the assembler embeds.
 $(BUILD)/obj/engine/models/built_in.o: $(wildcard models/*.safetensors)
-$(BUILD)/obj/sessions/store_redis.o: sessions/store/store_redis.lua
+$(BUILD)/obj/sessions/store/store_redis.o: sessions/store/store_redis.lua
 $(BUILD)/obj/server/handle_web.o: $(call find,server/web,*.*)
 
 $(BUILD)/libvisd.a: $(call objects,$(filter-out engine/cuda/%,$(call find,$(LIBRARY),*.c)))
